@@ -20,10 +20,11 @@ from hypothesis import strategies as st
 from sklearn.base import BaseEstimator
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import GroupKFold
+from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
 
 import plframe_eval as pe
 from plframe_eval.bridges.metric_scorer import MetricScorer
+from plframe_eval.splits.plans.splitters import SplitterSplits
 from plframe_eval.validation.pipelines.step import Step
 
 
@@ -210,7 +211,7 @@ IN_ORDER = pl.col("y") - pl.col("p") + (pl.col("number") - pl.col("guess")).abs(
 OWN_VALUES |= {(name, "time"): IN_ORDER for name in ("evaluate", "curves", "compare", "cross_validate")}
 OWN_VALUES |= {("gaps", "time"): (pl.col("y") != (pl.col("p") >= 0.6)).xor(pl.col("town") == "a") * 9 + pl.col("r")}
 OWN_VALUES |= {("EarlyStopped", "inner"): "cv", ("EarlyStopped", "patience"): 1, ("Blend", "metric"): "mae"}
-OWN_VALUES |= {("Pipeline", "features"): "x"}
+OWN_VALUES |= {("Pipeline", "features"): "x", ("from_splitter", "groups"): "user"}
 OWN_VALUES |= {("Calibrated", "method"): "isotonic", ("Conformal", "level"): 0.5}
 OWN_VALUES |= {(name, "method"): "nadeau_bengio" for name in ("cross_validate", "CrossValidation.compare")}
 # These rows are too few to hold two slices; the tests of weak_slices show what the right values do.
@@ -326,7 +327,7 @@ CALLS |= {
     "purged_splits": [call("day", n_groups=4, n_test=1)],
     "repeated_splits": [call(2, n_splits=2), call(2, sizes={"train": 0.7, "test": 0.3})],
     "bootstrap_splits": [call(2)],
-    "from_splitter": [call(GroupKFold(3), groups="user", target="y")],
+    "from_splitter": [call(StratifiedKFold(3)), call(StratifiedGroupKFold(3), groups="user")],
     "audit_split": [call("fold")],
     "find_leaks": [call(features=["number"], target="y", folds="fold")],
     **{name: [call()] for name in ("Linear", "Ridge", "Logistic")},
@@ -424,6 +425,9 @@ def shown(result, frame):
             return result(LogisticRegression().fit(frame["x", "z"], frame["y"]), frame["x", "z"], frame["y"])
         case BaseEstimator():
             return result.fit(frame["x", "z"], frame["y"]).predict(frame["x", "z"]).tolist()
+        case SplitterSplits():
+            # Only a call with a target of its own can do without the splitter's.
+            return shown(pe.cross_validate(frame, pe.Baseline(), target="kind", folds=result, metrics="mae"), frame)
         case Step():
             return shown(pe.Pipeline([result], pe.Ridge(missing="impute")), frame)
     if not hasattr(result, "fit"):

@@ -194,7 +194,7 @@ class FitRows:
         outer = self.split if self.plan is None else self.plan[0]
         if self.refolded_by is not None and outer is not None:
             kept_apart += separations(self.table.input, self.refolded_by, outer)
-        require_kept(kept_apart, plan, who, self.notes)
+        require_kept(kept_apart, plan, who, self.notes, self.split)
         rows = self.split_by(plan) if self.split is None else self
         return replace(rows, plan=plan, separations=kept_apart, refolded_by=inner_folds)
 

@@ -105,10 +105,10 @@ def separations(frame: pl.LazyFrame, folds: "Folds | None", split: Split) -> tup
     return ()
 
 
-def require_kept(outer: Sequence[Separation], inner: Plan, who: str, notes: list[str]) -> None:
+def require_kept(outer: Sequence[Separation], inner: Plan, who: str, notes: list[str], split: Split | None) -> None:
     """Refuse the `inner` splits of the model `who` if they mix the groups or the times that the outer ones keep apart.
 
-    If they mix only row numbers, a warning is added to `notes` instead.
+    If they mix only row numbers, a warning is added to `notes` instead. They are made inside `split`, if any.
     """
     broken = [separation for separation in outer if not all(map(separation.holds_in, inner.splits[:_SPLITS_CHECKED]))]
     if mixed := [separation for separation in broken if not separation.is_row_order]:
@@ -117,15 +117,14 @@ def require_kept(outer: Sequence[Separation], inner: Plan, who: str, notes: list
         names = names or "the rows"
         if in_time:
             fault = f"keep the time order of {names}, but inner_folds= of {who} trains on later rows than it tests"
-            remedy = "pass forward_splits" + " or a TimeSeriesSplit" * (not in_time[0].names)
+            remedy = "forward_splits" + " or a TimeSeriesSplit" * (not in_time[0].names)
         else:
             fault = f"keep each group of {names} whole, but inner_folds= of {who} puts a group on both sides of a split"
-            remedy = "pass inner folds with the same group="
+            remedy = "inner folds with the same group="
         coincidence = " If the stored folds were not made that way, drop those columns." * mixed[0].is_inferred
-        raise InputError(
-            f"the outer folds {fault}, which favours whatever overfits. Leave out inner_folds= to use the folds that "
-            f"remain, or {remedy}.{coincidence}"
-        )
+        has_folds_left = split is None or isinstance(split.remaining, Plan)
+        opening = "Leave out inner_folds= to use the folds that remain, or pass" if has_folds_left else "Pass"
+        raise InputError(f"the outer folds {fault}, which favours whatever overfits. {opening} {remedy}.{coincidence}")
     if broken:
         notes.append(
             f"the stored folds follow the row numbers in {show(broken[0].names[0])}, and inner_folds= of {who} does "

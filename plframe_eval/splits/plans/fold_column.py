@@ -96,7 +96,7 @@ class EachFold(Layout):
     def value(self, tested: int) -> pl.Series | None:
         """The fold's id, unless the ids only count the folds from 0."""
         ids = self.ids
-        is_count = ids.dtype.is_integer() and ids[0] == 0 and ids[-1] == len(ids) - 1
+        is_count = ids.dtype.is_integer() and ids[0] == 0 and ids[-1] == len(ids) - 1 and ids.is_sorted()
         return None if is_count else ids.slice(tested, 1)
 
 

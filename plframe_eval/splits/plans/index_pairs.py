@@ -190,7 +190,8 @@ class ListedForward(Forward):
     @property
     def advice(self) -> str:  # type: ignore[override]
         """The first pair has no earlier pairs among its training rows."""
-        return "Use pe.forward_splits with min_train=2 or more"
+        own_splits = "pe.forward_splits with min_train=2 or more"
+        return f"Use inner_folds=TimeSeriesSplit(...) or {own_splits}" if self.is_in_row_order else f"Use {own_splits}"
 
     def times(self, split: Split) -> Ints:
         """For each row, a number that follows its time as closely as the pairs show."""

@@ -90,7 +90,7 @@ def combine(*results: CrossValidation) -> CrossValidation:
     dependence = _joint_dependence(results)
     evidence = _older_evidence(results) if dependence is None else None
     result = scored_together(_predicted(test_rows, setting), setting, dependence, evidence)
-    train_scores = [cv.train_scores for cv in results if cv.train_scores is not None]
+    train_scores = [cv.train_scores.drop("fold", strict=False) for cv in results if cv.train_scores is not None]
     choices = {(fit.pop("model"), fit.pop("split")): fit for cv in results for fit in cv.params.iter_rows(named=True)}
     return replace(
         result,

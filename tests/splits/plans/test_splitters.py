@@ -161,12 +161,12 @@ _BY_USER = pe.from_splitter(sk.GroupKFold(3), groups="user")
 @pytest.mark.parametrize(
     ("folds", "inner_folds", "message", "remedy"),
     [
-        (_BY_USER, 3, 'each group of "user" whole', None),
+        (_BY_USER, 3, 'each group of "user" whole.*Leave out inner_folds=', None),
         (list(sk.GroupKFold(3).split(X, Y, USER)), sk.KFold(3), 'each group of "user" whole', _BY_USER),
-        (pe.from_splitter(GROUPED[2], groups="user"), 3, 'each group of "user" whole', _BY_USER),
+        (pe.from_splitter(GROUPED[2], groups="user"), 3, 'each group of "user" whole.*overfits. Pass', _BY_USER),
         (sk.ShuffleSplit(2), None, "pass inner_folds=", 3),
-        (sk.TimeSeriesSplit(3), None, "pass inner_folds=", sk.TimeSeriesSplit(2)),
-        (sk.TimeSeriesSplit(3), 3, "time order of the rows.*TimeSeriesSplit", sk.TimeSeriesSplit(2)),
+        (sk.TimeSeriesSplit(3), None, "inner_folds=TimeSeriesSplit", sk.TimeSeriesSplit(2)),
+        (sk.TimeSeriesSplit(3), 3, "time order of the rows.*overfits. Pass.*TimeSeriesSplit", sk.TimeSeriesSplit(2)),
         (3, [(np.arange(10), np.arange(10, 20))], "for the whole frame", sk.KFold(2)),
     ],
 )
@@ -256,6 +256,22 @@ def test_scores_name_each_split_by_its_value():
         cv = pe.cross_validate(frame, pe.Ridge(), folds=folds, train_scores=True, **NUMBERS)
         assert cv.scores["split", "fold"].rows() == cv.train_scores["split", "fold"].rows() == list(enumerate(values))
     assert "fold" not in pe.cross_validate(frame, pe.Ridge(), folds=3, **NUMBERS).scores
+
+
+def test_groups_that_are_tested_out_of_order_are_named():
+    frame = FRAME.with_columns(site=np.repeat([0, 2, 1, 3], [60, 30, 20, 10]))
+    folds = pe.from_splitter(sk.GroupKFold(4), groups="site")
+    scores = pe.cross_validate(frame, pe.Ridge(), folds=folds, **NUMBERS).scores
+    assert dict(scores["fold", "n"].rows()) == {0: 60, 2: 30, 1: 20, 3: 10}
+
+
+def test_named_splits_combine_with_the_same_pairs():
+    site = pl.col("user") % 3 + 10
+    results = [
+        pe.cross_validate(FRAME, {name: pe.Ridge()}, folds=folds, train_scores=True, **NUMBERS)
+        for name, folds in {"named": site, "pairs": pe.indices(FRAME, site)}.items()
+    ]
+    assert pe.combine(*results).train_scores["fold"].to_list() == [10, 11, 12] * 2
 
 
 def test_storage_tells_splitters_apart(tmp_path):
