@@ -89,7 +89,7 @@ def review_options(request: Request) -> None:
     used = shared_options(metrics, by_class=request.by_class, **options)
     unused = {name: value != _DEFAULTS[name] and name not in used for name, value in options.items()}
     warn_unused(f"on {listing(metric.name for metric in metrics)} here", **unused)
-    if "threshold" in used:
+    if "threshold" in used and options["threshold"] is not None:
         for note in uncut_notes(metrics):
             warn(note)
 

@@ -114,3 +114,8 @@ def test_boolean_classes_arrive_as_booleans(rows):
     metric = pe.metric(sk.f1_score, arrays=True, takes="label", labels=[True], average="macro")
     value = pe.evaluate(rows, "y", pl.col("x") > 0, metrics=metric)["value"].item()
     assert value == pytest.approx(sk.f1_score(rows["y"], rows["x"] > 0))
+
+
+def test_labels_beside_one_of_our_metrics_draw_no_warning_of_a_threshold(rows):
+    table = pe.evaluate(rows, "y", pl.col("x") > 0, metrics=[pe.metric(sk.f1_score, arrays=True), "f1"])
+    assert table["value"][0] == pytest.approx(table["value"][1])
