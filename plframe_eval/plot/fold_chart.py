@@ -68,6 +68,7 @@ def folds(
         Lazy or eager. Only the columns of the folds and the time are read.
     folds
         A column or expression of folds, a list of them, a scheme, or anything else that `cross_validate` takes.
+        There is no target here, so a number is not stratified; use `kfold(stratify=)`.
     time
         A date, time or number by which to place the rows. By default the scheme's own time if it has one, and
         otherwise their row number.

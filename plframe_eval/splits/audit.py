@@ -63,7 +63,7 @@ def audit_split(
         Lazy or eager. Only the columns named are read.
     folds
         Any `folds=` value, as for `cross_validate`: a column or expression of folds, a number of folds, or a scheme
-        such as `forward_splits`.
+        such as `forward_splits`. A number is stratified only if `target` is given, and holds classes.
     group
         Adds the check "group", which counts the groups that are on more than one side, and fails if there are any.
         Several columns make one key, as in `kfold`; to check users and items, audit once for each.

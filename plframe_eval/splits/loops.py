@@ -48,7 +48,7 @@ def expand(frame: Frame, folds: Folds) -> pl.DataFrame | pl.LazyFrame:
         Lazy in, lazy out; nothing is read before `collect`. It must not have a column named "split" or "role".
     folds
         Any `folds=` value, as for `cross_validate`: a column or expression of folds, a number of folds, or a scheme
-        such as `forward_splits`.
+        such as `forward_splits`. There is no target here, so a number is not stratified; use `kfold(stratify=)`.
 
     Returns
     -------
@@ -110,7 +110,7 @@ def train_test(frame: Frame, folds: Folds) -> Sequence[tuple[Any, Any]]:
         A LazyFrame gives LazyFrames; its fold columns are read now.
     folds
         Any `folds=` value, as for `cross_validate`: a column or expression of folds, a number of folds, or a scheme
-        such as `forward_splits`.
+        such as `forward_splits`. There is no target here, so a number is not stratified; use `kfold(stratify=)`.
 
     Returns
     -------
@@ -148,7 +148,7 @@ def indices(frame: Frame, folds: Folds) -> list[tuple[Ints, Ints]]:
         twice, as a check.
     folds
         Any `folds=` value, as for `cross_validate`: a column or expression of folds, a number of folds, or a scheme
-        such as `forward_splits`.
+        such as `forward_splits`. There is no target here, so a number is not stratified; use `kfold(stratify=)`.
 
     Returns
     -------

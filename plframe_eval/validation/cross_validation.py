@@ -227,7 +227,7 @@ def cross_validate(
     dependence = None
     if method == "auto":
         dependence = Dependence.of(table.input, folds, fits.plan, table.keep)
-        dependence = dependence.as_told(Source(table.input, table.height), cluster, time)
+        dependence = dependence.as_told(Source(table.input, table.height), fits.plan, cluster, time)
     n_fits = fits.usable_splits()
     jobs = [FitJob(name, split, may_fail=on_failure == "warn") for name in fits.learners for split in n_fits]
     if fits.scorer.learns:

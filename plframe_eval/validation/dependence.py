@@ -12,11 +12,11 @@ from typing import Any, Literal, Self, TypeAlias, cast
 import numpy as np
 import polars as pl
 
-from plframe_eval.errors import InputError
-from plframe_eval.inputs.columns import Column, Columns, as_list
+from plframe_eval.errors import InputError, show
+from plframe_eval.inputs.columns import Column, Columns, as_list, name_of
 from plframe_eval.models.baseline import Baseline
 from plframe_eval.models.data.selection import fold_arguments, makes_folds
-from plframe_eval.models.data.separation import are_stored, separations
+from plframe_eval.models.data.separation import Separation, are_stored, separations
 from plframe_eval.models.expression import Expression
 from plframe_eval.models.learner import Learner
 from plframe_eval.models.linear.linear_models import LinearModel
@@ -102,11 +102,13 @@ class Dependence:
             return self.times is other.times and self.units.equals(other.units)
         return self.times.equals(other.times) and self.units.equals(other.units)
 
-    def as_told(self, source: Source, cluster: Columns | None, time: Column | None) -> Self:
+    def as_told(self, source: Source, plan: Plan, cluster: Columns | None, time: Column | None) -> Self:
         """With the call's own `cluster=` and `time=` in place of what the splits tell."""
         dependence = self
         if time is not None:
-            dependence = replace(dependence, times=checked_times("time", *read_columns(source, time)))
+            times = checked_times("time", *read_columns(source, time))
+            _require_time_order(plan, times, time)
+            dependence = replace(dependence, times=times)
         if cluster is not None:
             if not as_list(cluster):
                 raise InputError("cluster= names no column. Pass one, or leave it out.")
@@ -124,6 +126,17 @@ def fitting_of(learner: Learner[Any]) -> Fitting:
         return "none"
     is_steady = isinstance(learner, LinearModel) or (isinstance(learner, Baseline) and not learner.by)
     return "steady" if is_steady else "flexible"
+
+
+def _require_time_order(plan: Plan, times: pl.Series, time: Column) -> None:
+    """Refuse splits that take the rows' order for their time, as `TimeSeriesSplit` does, if `times` disagree."""
+    if isinstance(layout := plan[0].layout, ListedForward) and layout.is_in_row_order:
+        order = Separation((), np.zeros(plan.height, np.int64), times.rank("dense").cast(pl.Int64).to_numpy())
+        if not all(map(order.holds_in, plan)):
+            raise InputError(
+                f"these folds take the rows to be in time order, but by {show(name_of(time))} they train on later rows "
+                "than they test. Sort the frame by it, or pass folds=pe.forward_splits(...)."
+            )
 
 
 def _merged(units: Codes) -> pl.Series:

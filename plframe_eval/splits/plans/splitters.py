@@ -116,7 +116,9 @@ class SplitterSplits(Scheme):
             return pair_splits(source, self._pairs(source.height, target, None))
         keys = [key for column in read_columns(source, *as_list(self.group)) for key in key_columns("groups", column)]
         codes = encode_rows(keys)[0]
-        values = keys[0].to_numpy() if len(keys) == 1 else codes
+        # NumPy has no integers of 128 bits.
+        key = keys[0].rank("dense") if keys[0].dtype in (pl.Int128, pl.UInt128) else keys[0]
+        values = key.to_numpy() if len(keys) == 1 else codes
         splits = pair_splits(source, self._pairs(source.height, target, values))
         for split in splits:
             self._require_whole(codes, split)

@@ -170,7 +170,10 @@ def _other_rows(earlier: CrossValidation, later: CrossValidation, test_rows: _Te
     if first.plan.height != second.plan.height:
         return f"are of {first.plan.height:,} and {counted(second.plan.height, 'row')}. {_SAME_ROWS}"
     if problem := _other_splits(first.plan, second.plan):
-        return f"{problem}. Pass every call the same folds=, with the same seed and the rows in the same order."
+        return (
+            f"{problem}. Pass every call the same folds=, with the same seed and the rows in the same order. A number "
+            "of folds is stratified only for models of classes, whereas pe.kfold(...) is the same for all."
+        )
 
     fitted_in_both = set(test_rows[earlier]["split"].unique()) & set(test_rows[later]["split"].unique())
     ours, theirs = (test_rows[cv].filter(pl.col("split").is_in(fitted_in_both)) for cv in (earlier, later))

@@ -288,3 +288,16 @@ def test_a_splitters_own_target_comes_before_the_calls():
     assert as_lists(pe.indices(FRAME.lazy(), folds)) == expected
     tested = pe.cross_validate(FRAME, pe.Ridge(), folds=folds, **NUMBERS).predictions
     assert tested.filter(split=0)["row"].to_list() == expected[0][1]
+
+
+def test_a_time_series_split_of_rows_that_are_not_in_time_order_is_refused():
+    frame = FRAME.with_columns(day=np.arange(N)[::-1] // 7)
+    options = NUMBERS | {"folds": sk.TimeSeriesSplit(3), "time": "day"}
+    with pytest.raises(pe.InputError, match='by "day" they train on later rows'):
+        pe.cross_validate(frame, pe.Ridge(), **options)
+    assert pe.cross_validate(frame.sort("day"), pe.Ridge(), **options).scores.height == 3
+
+
+def test_groups_may_be_integers_of_128_bits():
+    frame = FRAME.with_columns(pl.col("user").cast(pl.Int128) + 2**100)
+    assert as_lists(pe.indices(frame, _BY_USER)) == as_lists(sk.GroupKFold(3).split(X, Y, USER))
