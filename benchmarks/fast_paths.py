@@ -11,7 +11,7 @@ import plframe_eval as pe
 from benchmarks.classes import class_rows
 from benchmarks.data import scored_rows
 from benchmarks.harness import best_time, heading, report
-from plframe_eval.engine import list_means, pair_tables, slices, totals
+from plframe_eval.engine import list_means, log_sums, pair_tables, slices, totals
 from plframe_eval.engine.ranking import shared_sorts
 from plframe_eval.engine.survey import Survey
 from plframe_eval.engine.workers import local
@@ -60,6 +60,15 @@ def in_memory(repeats):
     beside("A median selected, 5 million rows", run, shared_sorts, "selections", repeats)
     run = partial(pe.evaluate, rows.head(100_000), "y", "score", metrics="mae")
     beside("Columns in memory taken as they are, MAE of 100,000 rows", run, local, "is_in_memory", 20 * repeats)
+    run = partial(pe.evaluate, rows, "weight", "score", metrics="r2", by="y")
+    beside("Rows in memory as one batch, R² of two slices", run, local.LocalWorkers, "_hold_at_once", repeats)
+
+
+def logarithms(repeats):
+    rows = scored_rows(ROWS)
+    for metric in "poisson_deviance", "msle":
+        run = partial(pe.evaluate, rows, "weight", "score", metrics=metric)
+        beside(f"Logarithms in NumPy, {metric} of 5 million rows", run, log_sums, "log_sum", repeats)
 
 
 def pairs_of_labels(repeats):
@@ -91,7 +100,7 @@ def early_sort(repeats):
 
 def main(repeats=5):
     heading("The engine's special paths")
-    for benchmark in close_keys, many_classes, in_memory, pairs_of_labels, early_sort:
+    for benchmark in close_keys, many_classes, in_memory, logarithms, pairs_of_labels, early_sort:
         benchmark(repeats)
 
 

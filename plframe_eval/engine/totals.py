@@ -5,12 +5,13 @@ makes those columns.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import lru_cache
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache
 from typing import Self
 
 import polars as pl
 
+from plframe_eval.engine import log_sums
 from plframe_eval.engine.close_keys import counts_by, span_of
 from plframe_eval.inputs.checked_rows import ratio
 from plframe_eval.inputs.frames import FEW_ROWS, collected
@@ -36,6 +37,8 @@ class Totals:
     """If all the totals are counts, the rows that each one counts."""
     key_sources: Sequence[str] = ()
     """The columns from which the keys are computed, if those have few values. Many rows are grouped by them first."""
+    recorded: Mapping[str, Total] = field(default_factory=dict)
+    """The totals that were asked for, by name. Any other aggregates only serve to merge these."""
 
     @classmethod
     def read_by(cls, recorder: Recorder, formulas: Iterable[pl.Expr], keys: Mapping[str, pl.Expr]) -> Self:
@@ -45,7 +48,11 @@ class Totals:
         partial = [of_part for of_part, _ in stages]
         merged = [of_parts for _, of_parts in stages]
         masks = {name: total.term for name, total in totals.items() if total.kind in _COUNTS}
-        return cls(keys, partial, merged, masks if len(masks) == len(totals) else None)
+        return cls(keys, partial, merged, masks if len(masks) == len(totals) else None, recorded=totals)
+
+    def of_all(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """The totals of rows that are all there are. The result cannot be merged, which saves a variance a pass."""
+        return self._unmerged.of(rows)
 
     def of(self, rows: pl.DataFrame | pl.LazyFrame) -> pl.DataFrame:
         """The totals of a batch of rows, or of a small query."""
@@ -54,6 +61,8 @@ class Totals:
             return _aggregated(rows, 0, keys, self.partial)
         if self.key_sources and rows.height > FEW_ROWS:
             return rows.lazy().group_by(self.key_sources).agg(self.partial).group_by(keys).agg(self.merged).collect()
+        if not keys and rows.height >= log_sums.LEAST_ROWS:
+            return self._with_log_sums(rows)
         most_keys = rows.height // _LEAST_ROWS_PER_KEY
         if self.masks and len(keys) == 1 and most_keys > _LEAST_KEYS:
             key = rows.select(keys).to_series()
@@ -68,6 +77,18 @@ class Totals:
             return parts[0]
         rows = pl.concat(parts)
         return _aggregated(rows.lazy(), rows.height, list(self.keys), self.merged)
+
+    @cached_property
+    def _unmerged(self) -> Self:
+        asked = [total for total in self.partial if total.meta.output_name() in self.recorded]
+        return replace(self, partial=asked) if self.recorded else self
+
+    def _with_log_sums(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """The totals of many rows without keys. NumPy takes the sums at which it is quicker."""
+        sums = {name: log_sums.log_sum(total, rows) for name, total in self.recorded.items()}
+        known = {name: pl.lit(value, pl.Float64).alias(name) for name, value in sums.items() if value is not None}
+        totals = [known.get(total.meta.output_name(), total) for total in self.partial] if known else self.partial
+        return _aggregated(rows.lazy(), rows.height, [], totals)
 
 
 def identity(*exprs: pl.Expr | None) -> bytes:

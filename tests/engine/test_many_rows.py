@@ -91,3 +91,11 @@ def test_top_k_means_match_the_expressions_list_by_list(many):
     metrics = [pe.metric(name, k=k) for name, k in cutoffs.items()]
     found = pe.evaluate(rows, "y", "s", metrics=metrics, query="query", missing="drop")
     assert found["value"].to_list() == pytest.approx(lists.select(names).mean().row(0), rel=1e-12)
+
+
+def test_sorted_scores_that_start_with_a_long_tie_are_not_taken_for_few(many):
+    rows = many.with_columns(pl.col("s").clip(0.2)).sort("s")
+    assert rows["s"].head(20_000).n_unique() == 1
+    with mock.patch.object(pl.LazyFrame, "group_by", side_effect=AssertionError("the scores were tallied")):
+        value = pe.evaluate(rows, "y", "s", metrics="roc_auc")["value"][0]
+    assert value == pytest.approx(sk.roc_auc_score(rows["y"], rows["s"]), rel=1e-12)

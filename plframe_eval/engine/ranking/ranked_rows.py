@@ -35,6 +35,8 @@ T = TypeVar("T")
 # The distinct scores are estimated from a sample of each batch. If the sample repeats itself, and a slice has many rows
 # for each score, counting the rows of each is quicker than sorting them. A wrong guess only costs time.
 _SAMPLE = 2**14
+_SAMPLE_STRIDE = 2**6
+"""The sample is a batch's first rows, and then every so many: sorted scores may start with a long tie."""
 _MOST_DISTINCT = _SAMPLE / 3
 _LEAST_ROWS_PER_SCORE = 64
 _WEIGHT_TOLERANCE = 1e-9
@@ -74,7 +76,8 @@ class Ranking:
             least = most = rows.prediction
         self.class_totals = {"positives": positives, "negatives": negatives}
         self._extremes = [rows.min(least.to_physical()), rows.max(most.to_physical())]
-        self._distinct = survey.recorder.max(most.head(_SAMPLE).to_physical().approx_n_unique())
+        sample = most.head(_SAMPLE).append(most.gather_every(_SAMPLE_STRIDE))
+        self._distinct = survey.recorder.max(sample.to_physical().approx_n_unique())
         # A plan may run many times, and building these would show in the time of each run on few rows.
         self._totals = Formulas(self.class_totals)
         ranked = rows if self.pooled is None else self.pooled.entries

@@ -20,7 +20,8 @@ _LEAST_WORKING = 64 * MIB
 _FEW_THREADS = 2
 # The measured peak for each row that a thread merges.
 _BYTES_PER_MERGED_ROW = 400
-_MOST_BATCH_ROWS = 2**21
+# A batch cannot be interrupted, and its counts must fit a UInt32.
+_MOST_BATCH_ROWS = 2**24
 # Reading the free memory would be a tenth of a small call, so the calls within this time share one reading.
 _SECONDS_PER_READING = 0.05
 
@@ -76,7 +77,7 @@ class Budget:
         return max(min(self.working // (_BYTES_PER_MERGED_ROW * self.threads), self.most_block_rows), 1)
 
     def batch_rows(self, row_bytes: int) -> int:
-        """The number of rows read at once."""
+        """The most rows that may be worked on at once."""
         return max(min(self.working // (32 * row_bytes), _MOST_BATCH_ROWS), 1)
 
     def require(self, needed: float, purpose: str, advice: str = "") -> None:

@@ -39,6 +39,8 @@ from plframe_eval.runtime.machine import resident_memory
 T = TypeVar("T")
 U = TypeVar("U")
 
+# Larger batches would only add to the memory, and make a progress bar stall.
+_MOST_READ_ROWS = 2**21
 # A merge reads a piece of every run. Each piece has a fixed cost, so it should have about this many rows.
 _ROWS_PER_PIECE = 2**14
 # A question about a run may touch all of it, and only this many runs fit in memory.
@@ -70,8 +72,10 @@ class LocalWorkers:
         self, totals: Sequence[Totals], on_overflow: Callable[[Overflow], None] | None = None
     ) -> list[pl.DataFrame]:
         """Each of the totals, over all rows. If those cannot be held, `on_overflow` may take them as they are read."""
-        running = _RunningTotals(totals, self.budget)
         is_first = not (self._held or self._checksums)
+        if is_first and (rows := self._hold_at_once()) is not None:
+            return [wanted.of_all(rows) for wanted in totals]
+        running = _RunningTotals(totals, self.budget)
         source = self._read(self._query, "reading") if is_first else self._again(self._query.collect_schema().names())
         unread: Iterator[pl.DataFrame] = map(running.add, source)
         if is_first:
@@ -117,9 +121,25 @@ class LocalWorkers:
                 yield result
 
     @cached_property
+    def _is_in_memory(self) -> bool:
+        return is_in_memory(self._query)
+
+    @cached_property
     def _is_steady(self) -> bool:
         """Whether every run of the query is known to give the same rows, in any order."""
         return is_steady(self._query, ordered=False)
+
+    def _hold_at_once(self) -> pl.DataFrame | None:
+        """Keep and return all the rows, if they are few or in memory already and the limit lets them be one batch."""
+        if not (self._is_small or self._is_in_memory):
+            return None
+        rows = collected(self._query, FEW_ROWS)
+        size = size_of(rows)
+        if rows.height > self.budget.batch_rows(row_bytes(rows.schema)) or size > self.budget.holding // 2:
+            return None
+        self._held += rows.iter_slices(_MOST_READ_ROWS) if rows.height > _MOST_READ_ROWS else [rows]
+        self.budget = self.budget.less(size)
+        return rows
 
     def _hold(self, unread: Iterator[pl.DataFrame], *, sorts_early: bool) -> Iterator[pl.DataFrame]:
         """Keep all the batches for later passes. If they prove too many, keep none and return them all instead."""
@@ -163,15 +183,10 @@ class LocalWorkers:
     def _read(self, query: pl.LazyFrame, description: str) -> Iterator[pl.DataFrame]:
         """The query's batches: at least one, so that every step gives its result's types."""
         schema = query.collect_schema()
-        batch_rows = self.budget.batch_rows(row_bytes(schema))
-        if (self._is_small and (self._height or 0) <= batch_rows) or is_in_memory(query):
-            rows = collected(query, FEW_ROWS)
-            if rows.height <= batch_rows:
-                yield rows
-                return
-            source = rows.iter_slices(batch_rows)
-        else:
-            source = batches(query, batch_rows)
+        batch_rows = min(self.budget.batch_rows(row_bytes(schema)), _MOST_READ_ROWS)
+        source = (
+            collected(query, FEW_ROWS).iter_slices(batch_rows) if self._is_in_memory else batches(query, batch_rows)
+        )
         batch = None
         with progress_bar(description, total=self._height, unit="rows") as bar, naming_damaged_files(query):
             for batch in source:
