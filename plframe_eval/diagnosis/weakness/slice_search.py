@@ -64,7 +64,7 @@ class _ScoredSlice(NamedTuple):
 
 
 class _PairBatch(NamedTuple):
-    """Pairs of columns whose coarse axes have the same conditions, so that one array holds their totals."""
+    """Pairs of columns whose coarse axes are of the same size and kind, so that one array holds their totals."""
 
     positions: Array
     """The shape is (pairs, 2)."""
@@ -204,10 +204,12 @@ class SliceSearch:
 
     def _best_of_pairs(self, pairs: _PairBatch, to_beat: float) -> Iterator[_ScoredSlice]:
         """For each pair that may score `to_beat`, the best slice of a coarse condition on each of its columns."""
-        first, second = (self._columns[position].coarse for position in pairs.positions[0])
-        z_squared = to_beat - _ROUNDING + 2 * (first.costs + 2 * self._column_cost)
-        may_win = self._bounds().pairs_reaching(pairs.running, first, z_squared)
+        any_first = self._columns[pairs.positions[0, 0]].coarse
+        z_squared = to_beat - _ROUNDING + 2 * (any_first.costs + 2 * self._column_cost)
+        may_win = self._bounds().pairs_reaching(pairs.running, any_first, z_squared)
         for at in np.flatnonzero(may_win.any(axis=0)):
+            # The pairs share their ranges of coarse bins, but each column has its own fine bins in those.
+            first, second = (self._columns[position].coarse for position in pairs.positions[at])
             tried = np.flatnonzero(may_win[:, at])
             running = pairs.running[..., at]
             by_first = running[..., first.stops[tried]] - running[..., first.starts[tried]]
