@@ -161,7 +161,9 @@ class OnePass(Recorder):
 
     def beyond(self, term: pl.Expr, end: End, limit: float, among: pl.Expr | None = None) -> pl.Expr:
         if abs(limit) < LARGEST_FLOAT:
-            return super().beyond(term, end, limit)
+            # In a group-by, a column of nulls is much quicker to search than one of numbers.
+            is_beyond = term < limit if end == "least" else term > limit
+            return super().beyond(self.where(is_beyond, term), end, limit)
         infinity = pl.lit(math.copysign(math.inf, limit))
         return pl.when(self.faults(term == infinity, among) > 0).then(infinity)
 
@@ -169,19 +171,19 @@ class OnePass(Recorder):
         """Polars aggregates that make the columns which the formulas read."""
         totals = self.read_by(formulas)
         # Polars refuses a size beyond a UInt32, so beside one no sum of Booleans can wrap round to 0.
-        has_size = any(total.kind == "size" for total in totals.values())
+        size = next((total.aggregate for total in totals.values() if total.kind == "size"), None)
         aggregates = []
         for name, total in totals.items():
             # In a group-by, Booleans are quicker to sum than to compare.
-            aggregate = total.term.sum() > 0 if has_size and name in self._anys else total.aggregate
+            aggregate = total.term.sum() > 0 if size is not None and name in self._anys else total.aggregate
             aggregates.append(aggregate.alias(name))
         for name, start in zip(self.tallies, range(0, len(self._faults), len(_TALLY_UNITS)), strict=True):
             kinds = slice(start, start + len(_TALLY_UNITS))
-            aggregates.append(_tally(self._faults[kinds], self._suspects[kinds]).alias(name))
+            aggregates.append(_tally(self._faults[kinds], self._suspects[kinds], size).alias(name))
         return aggregates
 
 
-def _tally(faults: Sequence[pl.Expr], suspects: Sequence[pl.Expr]) -> pl.Expr:
+def _tally(faults: Sequence[pl.Expr], suspects: Sequence[pl.Expr], size: pl.Expr | None) -> pl.Expr:
     """One sum whose size tells the first kind of fault that occurs, and in how many rows."""
     units: Any = pl.when(faults[0]).then(_TALLY_UNITS[0])
     for fault, unit in zip(faults[1:], _TALLY_UNITS[1:], strict=False):
@@ -189,7 +191,9 @@ def _tally(faults: Sequence[pl.Expr], suspects: Sequence[pl.Expr]) -> pl.Expr:
     distinct = {suspect.meta: suspect for suspect in suspects}
     # Polars skips a branch that no row of a batch takes. A filter would be quicker, but forks the stream, and the
     # rows then pile up in memory for the slower fork.
-    return pl.when(pl.any_horizontal(distinct.values())).then(units).sum()
+    of_rows = pl.when(pl.any_horizontal(distinct.values())).then(units.otherwise(0.0))
+    # Sound rows make that a constant, which an eager query writes out to sum it, but not to take its mean.
+    return of_rows.sum() if size is None else of_rows.otherwise(0.0).mean() * size
 
 
 def indicator(mask: pl.Expr, dtype: type[pl.DataType] = pl.Float64) -> pl.Expr:
