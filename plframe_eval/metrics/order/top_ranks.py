@@ -6,11 +6,12 @@ A list is a group's rows, or *items*. The truth is an item's *gain*, and an item
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Self, TypeAlias
+from typing import Literal, Self, TypeAlias
 
 import polars as pl
 
 from plframe_eval.inputs.checked_rows import Rows, divided
+from plframe_eval.inputs.reducer import columns_read
 from plframe_eval.metrics.binding import Bound, bind
 from plframe_eval.metrics.recipes import Recipe
 
@@ -87,29 +88,54 @@ def _by_score(gain: pl.Expr, score: pl.Expr, k: int, formula: OfRanks) -> pl.Exp
         "gains": gain.filter(is_hit).sort_by(score.filter(is_hit), descending=True),
         "greatest": gain.max(),
     }
-    # Polars would make every list, whether or not the formula reads it. A trial on plain columns tells which it does.
-    columns = {name: pl.col(name) for name in lists}
-    read = {"scores", *formula(_top_ranks(columns, k)).meta.root_names()}
-    needed = {name: lists[name].implode() for name in lists if name in read}
-    return bind(needed, lambda bound: formula(_top_ranks({**columns, **bound}, k)))
+    # Polars would make every column, whether or not the formula reads it. A trial on plain ones tells which it does.
+    plain_lists = {name: pl.col(name) for name in lists}
+    trial = _searched(plain_lists, k)
+    plain_counts = {name: pl.col(name) for name in trial}
+    counts_read = columns_read([formula(_top_ranks(plain_counts))])
+    lists_read = columns_read(trial[name] for name in counts_read)
+
+    def of_lists(bound: Bound) -> pl.Expr:
+        # It would also search again at each mention of a count, so those are bound in turn.
+        searched = _searched({**plain_lists, **bound}, k)
+        counts = {name: searched[name].implode() for name in counts_read}
+        return bind(counts, lambda bound: formula(_top_ranks({**plain_counts, **bound})))
+
+    return bind({name: lists[name].implode() for name in lists_read}, of_lists)
 
 
-def _top_ranks(lists: Bound, k: int) -> TopRanks:
-    """The ranks from the sorted lists of `_by_score`, each found by a binary search for one of the top scores."""
+def _searched(lists: Bound, k: int) -> Bound:
+    """From the sorted lists of `_by_score`: how many items are above each of the top scores, and how many reach it."""
     top = lists["scores"].reverse().head(k)
 
-    def above_and_tied(rising: pl.Expr) -> tuple[pl.Expr, pl.Expr]:
-        left, right = (rising.search_sorted(top, side).cast(pl.Int64) for side in ("left", "right"))
-        return rising.len().cast(pl.Int64) - right, right - left
+    def count_from(side: Literal["left", "right"], rising: pl.Expr) -> pl.Expr:
+        return rising.len().cast(pl.Int64) - rising.search_sorted(top, side)
 
-    above, tied = above_and_tied(lists["scores"])
-    hits_above, hits_tied = above_and_tied(lists["relevant"])
-    shares = divided(lists["gains"], lists["greatest"].first())
+    return {
+        "rank": top.cum_count().cast(pl.Int64),
+        "above": count_from("right", lists["scores"]),
+        "reached": count_from("left", lists["scores"]),
+        "hits above": count_from("right", lists["relevant"]),
+        "hits reached": count_from("left", lists["relevant"]),
+        "shares": divided(lists["gains"], lists["greatest"].first()),
+    }
+
+
+def _top_ranks(searched: Bound) -> TopRanks:
+    """The ranks from the counts of `_searched`."""
+    tied = searched["reached"] - searched["above"]
+    hits_above = searched["hits above"]
+    hits_tied = searched["hits reached"] - hits_above
+    shares = searched["shares"]
     # Summed from the top, where all that comes before a tie is worth more, so the difference loses nothing.
-    running = shares.cum_sum().extend_constant(0.0, 1).shift(1, fill_value=0.0)
-    of_several = running.gather(hits_above + hits_tied) - running.gather(hits_above)
+    running = shares.cum_sum()
+
+    def of_first(count: pl.Expr) -> pl.Expr:
+        return running.gather(pl.when(count > 0).then(count - 1), null_on_oob=True).fill_null(0.0)
+
+    of_several = of_first(searched["hits reached"]) - of_first(hits_above)
     gains = pl.when(hits_tied == 1).then(shares.gather(hits_above, null_on_oob=True)).otherwise(of_several)
-    return TopRanks(top.cum_count().cast(pl.Int64), above, tied, hits_above, hits_tied, gains / tied)
+    return TopRanks(searched["rank"], searched["above"], tied, hits_above, hits_tied, gains / tied)
 
 
 def _by_gain(gain: pl.Expr, k: int, formula: OfRanks) -> pl.Expr:
