@@ -16,6 +16,10 @@ Side: TypeAlias = Literal["before", "after"]
 field = pl.element().struct.field
 """A column of a list of structs, inside `list.eval` or `list.agg`."""
 
+LOWER_BITS = pl.lit(2**64 - 1, pl.Int128)
+"""The mask of the lower half of a `packed` pair."""
+_UPPER_UNIT = pl.lit(2**64, pl.Int128)
+
 
 def bind(lists: Mapping[str, pl.Expr], formula: Callable[[Bound], pl.Expr]) -> pl.Expr:
     """The formula's one value for the columns in these lists, of which each group has one.
@@ -26,6 +30,19 @@ def bind(lists: Mapping[str, pl.Expr], formula: Callable[[Bound], pl.Expr]) -> p
     """
     bound = {name: field(name).explode(empty_as_null=False) for name in lists}
     return struct_of(lists).implode().list.agg(formula(bound))
+
+
+def packed(upper: pl.Expr, lower: pl.Expr) -> pl.Expr:
+    """Two Int64s as the halves of one Int128, which is several times as quick to sort or count as a struct."""
+    return upper.cast(pl.Int128) * _UPPER_UNIT + lower.reinterpret(dtype=pl.UInt64)
+
+
+def upper_half(pair: pl.Expr) -> pl.Expr:
+    return (pair // _UPPER_UNIT).cast(pl.Int64, wrap_numerical=True)
+
+
+def lower_half(pair: pl.Expr) -> pl.Expr:
+    return pair.cast(pl.Int64, wrap_numerical=True)
 
 
 def sums_by(key: pl.Expr, terms: Mapping[str, pl.Expr]) -> pl.Expr:

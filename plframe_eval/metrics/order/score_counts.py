@@ -22,11 +22,20 @@ import polars as pl
 from plframe_eval.inputs.checked_rows import Rows, divided, ratio
 from plframe_eval.inputs.guard import with_dtypes
 from plframe_eval.inputs.reducer import Reducer
-from plframe_eval.metrics.binding import Bound, bind, field, struct_of, sum_beyond
+from plframe_eval.metrics.binding import (
+    LOWER_BITS,
+    Bound,
+    bind,
+    field,
+    lower_half,
+    packed,
+    struct_of,
+    sum_beyond,
+    upper_half,
+)
 from plframe_eval.metrics.order.score_keys import has_wide_key, order_key, score_of_key
 
 _MORE_THAN_ANY_LIST = 2**32 - 1
-_UPPER_HALF = pl.lit(2**64, pl.Int128)
 
 
 @dataclass(frozen=True, eq=False)
@@ -221,16 +230,24 @@ def at_thresholds(
 def _positives(classes: Bound, dtype: pl.DataType, *, weighted: bool) -> Positives:
     """The counts from each `_sorted_class`: the positives under "tp", and the negatives under "fp"."""
     keys = {name: ordered.struct["key"] if weighted else ordered for name, ordered in classes.items()}
-    columns = {"score": score_of_key(keys["tp"], dtype)}
+    key = first_of_tie = last_of_tie = keys["tp"]
+    weight = classes["tp"].struct["weight"] if weighted else None
+    if weighted and not has_wide_key(dtype):
+        # Dividing Int128s is slow, so the searches take the packed keys as they are.
+        first_of_tie = key & ~LOWER_BITS
+        last_of_tie = key | LOWER_BITS
+        weight = _packed_weight(key)
+        key = upper_half(key)
+    columns = {"score": score_of_key(key, dtype)}
     for name, total in ("tp", "positives"), ("fp", "negatives"):
         size = keys[name].len().cast(pl.Int64)
         from_here = classes[name].struct["from here"]
         columns[total] = from_here.first().fill_null(0.0) if weighted else size
-        for column, with_ties in (name, True), (f"{name}_above", False):
-            position = keys[name].search_sorted(keys["tp"], "left" if with_ties else "right")
+        with_ties = keys[name].search_sorted(first_of_tie, "left")
+        without_ties = keys[name].search_sorted(last_of_tie, "right")
+        for column, position in (name, with_ties), (f"{name}_above", without_ties):
             weight_reached = from_here.gather(position, null_on_oob=True).fill_null(0.0)
             columns[column] = weight_reached if weighted else size - position
-    weight = classes["tp"].struct["weight"] if weighted else None
     return Positives(**columns, weight=weight, reduce=Reducer(), weighted=weighted)
 
 
@@ -251,9 +268,9 @@ def _counted_thresholds(keys: pl.Expr, positives: pl.Expr, *, sentinel: bool) ->
 
 
 def _sorted_class(rows: Rows, key: pl.Expr, dtype: pl.DataType, in_class: pl.Expr) -> pl.Expr:
-    """One list of a class's rising keys; with weights, of structs `key, weight` and the weight `from here` up.
+    """One list of a class's rising keys; with weights, of structs of the `key` and the weight `from here` up.
 
-    `dtype` is the type of the scores.
+    A row's own weight is packed into its key or, if scores of this `dtype` leave no room, is a field `weight`.
     """
     mask = in_class if rows.counted is None else in_class & rows.counted
     if rows.weight is None:
@@ -261,15 +278,18 @@ def _sorted_class(rows: Rows, key: pl.Expr, dtype: pl.DataType, in_class: pl.Exp
         return key.filter(mask).implode().list.sort()
     if has_wide_key(dtype):
         ordered = pl.struct(key=key, weight=rows.weight).filter(mask).sort_by(key.filter(mask)).implode()
-        key = field("key")
-        weight = field("weight")
-    else:
-        # A key and its weight's bits fit one integer. Sorting those takes half the time of ordering rows by their keys.
-        packed = key.cast(pl.Int128) * _UPPER_HALF + rows.weight.reinterpret(dtype=pl.Int64)
-        ordered = packed.filter(mask).implode().list.sort()
-        key = (pl.element() // _UPPER_HALF).cast(pl.Int64, wrap_numerical=True)
-        weight = pl.element().cast(pl.Int64, wrap_numerical=True).reinterpret(dtype=pl.Float64)
-    return ordered.list.eval(struct_of({"key": key, "weight": weight, "from here": weight.cum_sum(reverse=True)}))
+        return ordered.list.eval(pl.element().struct.with_fields(_from_here(field("weight"))))
+    # Sorting one integer takes half the time of ordering rows by their keys.
+    ordered = packed(key.filter(mask), rows.weight.reinterpret(dtype=pl.Int64).filter(mask)).sort().implode()
+    return ordered.list.eval(pl.struct(pl.element().alias("key"), _from_here(_packed_weight(pl.element()))))
+
+
+def _from_here(weight: pl.Expr) -> pl.Expr:
+    return weight.cum_sum(reverse=True).alias("from here")
+
+
+def _packed_weight(key: pl.Expr) -> pl.Expr:
+    return lower_half(key).reinterpret(dtype=pl.Float64)
 
 
 def _last_of_each_key(table: Bound) -> pl.Expr:
