@@ -33,6 +33,8 @@ class Rows:
     """For scores by class, those scores."""
     has_sets: bool = False
     """For scores by class, whether the truth is a List of positions."""
+    numbers: tuple[pl.Expr, pl.Expr] | None = None
+    """Where `truth` and `prediction` are the names of integers, those as Int64s. They are far quicker to compare."""
     extras: Mapping[str, pl.Expr] = field(default_factory=dict)
     """The options that have a value per row, by name."""
     has_truth: bool = True

@@ -46,6 +46,7 @@ Sets: TypeAlias = Literal["refused", "allowed", "required"]
 SUM_TOLERANCE = 0.01
 # A sum that is off by less, as Float32s' is, counts as 1. Dividing by it would only move probabilities off bins' edges.
 _EXACT_SUM = 1e-6
+_FIT_INT64 = (pl.Int8, pl.Int16, pl.Int32, pl.Int64, pl.UInt8, pl.UInt16, pl.UInt32)
 _NOT_BY_CLASS = " does not apply to scores by class. Leave it out, or pass one class's column."
 
 
@@ -87,7 +88,10 @@ class ClassLabels(ClassReader):
             flags, numbers = (truth, prediction) if truth.dtype == pl.Boolean else (prediction, truth)
             _check_false_matches(flags, numbers)
             return Rows(class_name(truth.score()), class_name(prediction.score()))
-        return Rows(class_name(truth), class_name(prediction))
+        rows = Rows(class_name(truth), class_name(prediction))
+        if truth.dtype in _FIT_INT64 and prediction.dtype in _FIT_INT64:
+            return replace(rows, numbers=(truth.expr.cast(pl.Int64), prediction.expr.cast(pl.Int64)))
+        return rows
 
 
 class WholeSets(Labels):

@@ -75,3 +75,27 @@ def test_booleans_are_refused_as_classes_beside_numbers_that_have_no_zero(labels
         pe.class_report(rows, "y", "called")
     assert rows.select(pe.hamming_loss(pl.col("y") == 1, pl.col("called").cast(pl.Int8))).item() == 0
     assert rows.tail(1).select(pe.hamming_loss("y", "called")).item() == 0
+
+
+@pytest.mark.parametrize("weight", [None, "w"])
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("accuracy", {"average": "micro"}),
+        ("hamming_loss", {}),
+        ("f1", {"average": "per_class"}),
+        ("class_confusion", {}),
+    ],
+)
+def test_integers_of_any_sign_and_size_are_the_classes_that_their_names_are(name, options, weight, engine):
+    least, most = -(2**63), 2**63 - 1
+    rows = pl.LazyFrame(
+        {
+            "y": [least, most, -1, -1, 0, 7, most, None, 0],
+            "p": [most, most, -1, least, -1, 7, least, 0, 0],
+            "w": [1.0, 2.0, 0.5, 3.0, 0.0, 1.0, 4.0, 1.0, 2.0],
+        }
+    )
+    expr = getattr(pe, name)("y", "p", sample_weight=weight, missing="drop", **options)
+    named = rows.with_columns(pl.col("y", "p").cast(pl.String))
+    assert rows.select(expr).collect(engine=engine).equals(named.select(expr).collect(engine=engine))

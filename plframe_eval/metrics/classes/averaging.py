@@ -14,7 +14,7 @@ A table inside an expression is one list of structs, and `field(name)` reads a c
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import get_args
+from typing import TypeAlias, get_args
 
 import polars as pl
 
@@ -26,11 +26,13 @@ from plframe_eval.inputs.columns import Column
 from plframe_eval.inputs.guard import with_dtypes
 from plframe_eval.inputs.readers import Labels, Reader, Refusal, Scores
 from plframe_eval.inputs.values import require_number
-from plframe_eval.metrics.binding import field, struct_of, sum_beyond, sums_by
+from plframe_eval.metrics.binding import field, lower_half, packed, struct_of, sum_beyond, sums_by, upper_half
 from plframe_eval.metrics.classes.label_sets import label_counts, labels_by_outcome, mean_of_rows, pooled
 from plframe_eval.metrics.order.score_counts import Counts, Positives
 from plframe_eval.metrics.parameters import Average, ClassOptions
 from plframe_eval.metrics.recipes import FromCounts, FromGroup, FromOrder, FromTable, OfCounts, OfRows, Recipe, Share
+
+OfMatches: TypeAlias = Callable[[pl.Expr], pl.Expr]
 
 _COUNTS = Counts(*map(field, ["tp", "fp", "fn", "tn"]))
 
@@ -43,12 +45,14 @@ def of_labels(
     *,
     overall: OfCounts | None = None,
     of_sets: OfRows | None = None,
+    of_matches: OfMatches | None = None,
     reader: Callable[..., Labels] = Labels,
 ) -> Recipe:
     """The recipe of a formula of the binary counts, or of its average if `average` or scores by class ask for one.
 
     `overall` is for a metric with a definition of its own for several classes. It aggregates their counts. `of_sets` is
-    for one with its own definition for several labels a row.
+    for one with its own definition for several labels a row. `of_matches` is for one whose `overall` is a share of the
+    rows: it says which, from whether each is right.
     """
     labels = reader(y_true, y_pred, **options)
     average = labels.average
@@ -56,7 +60,7 @@ def of_labels(
     if average is None and not by_class:
         return of_counts(labels, formula)
     require_choice("average", average or "macro", get_args(Average))
-    recipe = _of_classes(labels, formula, overall, of_sets)
+    recipe = _of_classes(labels, formula, overall, of_sets, of_matches)
 
     if by_class:
         refuse_by_class(top=labels.top, pos_label=None if average is None else labels.pos_label)
@@ -109,14 +113,22 @@ def class_reader(labels: Reader, *, sets: Sets = "refused") -> Reader:
 
 def pair_counts(rows: Rows) -> pl.Expr:
     """One list of structs `truth, predicted, count`, for the pairs of classes that occur."""
-    pairs = rows.kept(pl.struct(truth=rows.truth, predicted=rows.prediction))
+    if rows.numbers is None:
+        pairs = rows.kept(pl.struct(truth=rows.truth, predicted=rows.prediction))
+        names = field("key")
+    else:
+        # Only the pairs that occur get names, and one integer is quicker to count than a struct.
+        pairs = rows.kept(packed(*rows.numbers))
+        names = pl.struct(
+            truth=upper_half(field("key")).cast(pl.String), predicted=lower_half(field("key")).cast(pl.String)
+        )
     count = field("count")
     if rows.weight is None:
         table = pairs.alias("key").value_counts(name="count").implode()
         count = count.cast(pl.Int64)
     else:
         table = sums_by(pairs, {"count": rows.kept(rows.weight)})
-    return table.list.eval(field("key").struct.with_fields(count=count))
+    return table.list.eval(names.struct.with_fields(count=count))
 
 
 def counts_by_class(rows: Rows, truth: pl.DataType) -> pl.Expr:
@@ -164,7 +176,9 @@ def class_order(names: pl.Expr) -> list[pl.Expr]:
     return [names.cast(pl.Int128, strict=False), names]
 
 
-def _of_classes(labels: Labels, formula: OfCounts, overall: OfCounts | None, of_sets: OfRows | None) -> FromTable:
+def _of_classes(
+    labels: Labels, formula: OfCounts, overall: OfCounts | None, of_sets: OfRows | None, of_matches: OfMatches | None
+) -> FromTable:
     """The recipe for any number of classes, or of labels a row. The arguments are those of `of_labels`."""
     average = labels.average
 
@@ -180,6 +194,12 @@ def _of_classes(labels: Labels, formula: OfCounts, overall: OfCounts | None, of_
         of_all = of_all_counts(truth)
         if of_all is None:
             return of_sets(rows) if of_sets else (pooled if average == "micro" else mean_of_rows)(formula, rows)
+        if of_matches and of_all is overall:
+            actual, predicted = rows.numbers or (rows.truth, rows.prediction)
+            is_counted = of_matches(actual == predicted)
+            part = rows.count(is_counted)
+            # The total weight, summed in another order, could round to less than the part.
+            return ratio(part, part + rows.count(~is_counted))
         classes = counts_by_class(rows, truth).list
         if average != "per_class":
             return classes.agg(of_all(_COUNTS))

@@ -111,7 +111,14 @@ def accuracy(y_true: Column, y_pred: Prediction, **options: Unpack[ClassOptions]
     """
     binary = Share(lambda c: c.tp + c.tn, among=lambda c: (c.tp + c.tn) + (c.fp + c.fn))
     return of_labels(
-        y_true, y_pred, binary, options, overall=_overall_accuracy, of_sets=whole_set_accuracy, reader=WholeSets
+        y_true,
+        y_pred,
+        binary,
+        options,
+        overall=_overall_accuracy,
+        of_sets=whole_set_accuracy,
+        of_matches=lambda is_right: is_right,
+        reader=WholeSets,
     )
 
 
@@ -376,7 +383,9 @@ def hamming_loss(y_true: Column, y_pred: Prediction, **options: Unpack[ClassOpti
     if options.get("average") is None and options.get("pos_label") is None:
         options["average"] = "micro"
     of_sets = partial(pooled, _error_rate)
-    return of_labels(y_true, y_pred, _error_rate, options, overall=_overall_errors, of_sets=of_sets)
+    return of_labels(
+        y_true, y_pred, _error_rate, options, overall=_overall_errors, of_sets=of_sets, of_matches=pl.Expr.not_
+    )
 
 
 @declare(takes="label", higher_is_better=True, bounds=(0, 1), title="Jaccard index")
