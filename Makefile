@@ -57,6 +57,7 @@ test-hosts: $(VENV)/.has-dev
 bench: $(VENV)/.has-bench
 	$(BIN)/python -m benchmarks.wide
 	$(BIN)/python -m benchmarks.metrics
+	$(BIN)/python -m benchmarks.floors
 	$(BIN)/python -m benchmarks.evaluation
 	$(BIN)/python -m benchmarks.rival
 	$(BIN)/python -m benchmarks.classes
