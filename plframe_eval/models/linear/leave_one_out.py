@@ -28,7 +28,8 @@ from plframe_eval.splits.plans.plan import Cells
 
 # Dividing by 1 - h magnifies rounding. At a leverage of 1, the other rows cannot determine the terms at all.
 _MOST_LEVERAGE = 0.9
-# A row with more than this share of the target's sum of squares would drown the digits of all the others.
+# A row with more than this share of the target's sum of squares would drown the digits of all the others. A light
+# row is judged at the mean weight, since the others may be measured from it.
 _MOST_OF_SQUARES = 0.5
 
 
@@ -82,12 +83,13 @@ def _predictions(alpha: float, rows: FitRows) -> Floats:
         coefficients = design.from_layout(solution.coefficients)
         mean = design.origin[-1] + design.upper[0, -1] / design.upper[0, 0]
         total_squares = np.sum(design.upper[1:, -1] ** 2)
+        mean_weight = design.moments.weight / design.moments.n_rows
         for positions, block in layout.blocks(table, BATCH_ROWS):
             weights = 1.0 if block.weights is None else block.weights
             target = block.dense[layout.target]
             [fitted] = block.times(coefficients)
             leverage = weights * np.sum(block.times(whitening) ** 2, axis=0)
-            is_outlier = weights * (target - mean) ** 2 > _MOST_OF_SQUARES * total_squares
+            is_outlier = np.maximum(weights, mean_weight) * (target - mean) ** 2 > _MOST_OF_SQUARES * total_squares
             without_row = fitted - (target - fitted) * leverage / (1 - leverage)
             predictions[positions] = np.where((leverage < _MOST_LEVERAGE) & ~is_outlier, without_row, np.nan)
     return predictions

@@ -60,6 +60,12 @@ def test_it_gives_what_a_fit_on_each_split_does(case, alpha, standardize):
     assert_allclose(predictions(frame, model, **options), refitted, rtol=1e-8)
 
 
+def test_the_far_target_of_a_light_row_does_not_move_its_own_prediction():
+    weights = pl.when(IS_FIRST).then(1e-40).otherwise(1.0)
+    near, far = (predictions(first_row("y", y), pe.Ridge(), sample_weight=weights)[0] for y in (0.0, 1e15))
+    assert far == pytest.approx(near, rel=1e-10)
+
+
 def test_a_split_that_cannot_be_fitted_still_fails():
     frame = FRAME.with_columns(a=IS_FIRST.cast(pl.Float64))
     with pytest.raises(pe.InputError, match=r'on split 0 .*"a" is constant'):
