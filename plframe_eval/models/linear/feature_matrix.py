@@ -168,7 +168,9 @@ class MatrixLayout:
         codes = self.task.codes(frame) if self.task.classes else None
         levels = self._indicators(frame, [name for name in self.levels if name != self.absorbed])
         absorbed = self._indicators(frame, [name for name in self.levels if name == self.absorbed])
-        return RowBlock(dense, levels, absorbed, self.task.weights(frame), codes)
+        weights = self.task.weights(frame)
+        # A fitted model may read the block later, when a NumPy array behind the user's frame may have changed.
+        return RowBlock(dense, levels, absorbed, None if weights is None else weights.copy(), codes)
 
     def blocks(self, table: Table, rows: int) -> Iterator[tuple[Positions, RowBlock]]:
         """The table's matrix, `rows` at a time, each block with the numbers of its rows."""
@@ -243,7 +245,7 @@ def _read_layout(table: Table) -> MatrixLayout:
                     raise InputError(f"the feature {show(name)} holds infinite values. Drop or replace them.")
             missing[name] += batch.height - column.count()
             if name not in levels and name not in origins and column.count():
-                origins[name] = median_high(column.head(_VALUES_FOR_ORIGIN))
+                origins[name] = median_high(column.slice(0, _VALUES_FOR_ORIGIN).to_list())
         if len(numbers) + sum(map(len, levels.values())) > MOST_TERMS:
             widest = max(levels, key=lambda name: len(levels[name]), default=None)
             cause = "" if widest is None else f" ({show(widest)} has at least {len(levels[widest]):,} levels)"

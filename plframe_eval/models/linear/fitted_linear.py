@@ -59,7 +59,7 @@ class FittedLinear(Predictor):
       They are worked out when they are first read or the model is pickled, and until then the model keeps its training
       rows in memory. A pickle never holds rows. If the rows are too many to keep (over 4 million values, and more than
       the Hessian has), `fit` works them out at once.
-    - Beyond 8,192 coefficients, or sooner with a text feature of many levels, the standard errors are null. Under a
+    - Beyond 8,192 coefficients, or more with a text feature of many levels, the standard errors are null. Under a
       penalty, `n_params`, `aic` and `bic` are then None too.
 
     Examples

@@ -144,6 +144,18 @@ def test_postponed_inference_needs_no_file_and_a_pickle_has_it_without_rows(alph
     assert pickle.loads(stored) == at_once
 
 
+def test_postponed_inference_is_of_the_rows_as_they_were_at_the_fit():
+    frame = shops(15)
+    weights = np.ones(frame.height)
+    frame = frame.hstack([pl.Series("weight", weights)])
+    read_now, read_later = (
+        pe.Logistic().fit(frame, features=NUMBERS, target="y", sample_weight="weight") for _ in "ab"
+    )
+    expected = read_now.coefficients
+    weights *= 4
+    assert read_later.coefficients.equals(expected)
+
+
 def test_a_hessian_too_large_to_form_gives_nulls(monkeypatch):
     monkeypatch.setattr(likelihood, "_LARGEST_HESSIAN", 10_000)
     plain, penalised = (pe.Logistic(alpha).fit(shops(15), features=NUMBERS, target="y") for alpha in (0, 1))
