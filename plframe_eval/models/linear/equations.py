@@ -26,7 +26,7 @@ T = TypeVar("T", pl.Expr, Floats)
 # A chunk of rows has about this many values, which stay in the processor's cache, and at least this many rows.
 _CHUNK_VALUES, _LEAST_CHUNK_ROWS = 2**17, 1024
 # A single equation on this many rows reads each column in place, in longer chunks, and is then over twice as fast.
-_TALL, _TALL_CHUNK_ROWS = 2**12, 2**15
+_TALL, _TALL_CHUNK_ROWS = 2**12, 2**16
 # Fewer chunks than this do not repay starting a thread.
 _CHUNKS_PER_THREAD = 4
 # BLAS's digits depend on a product's shape, so several equations are always multiplied by this many rows at a time.
@@ -80,9 +80,10 @@ class Equations:
             with np.errstate(all="ignore"):
                 parts = [*parts_of(numbers.slice(start, step))] if self.numbers else []
                 parts += [effects.take(positions[rows], axis=1) for effects, positions in texts]
-                scores = total(parts) + self.at_means
+                scores = np.add(total(parts), self.at_means, out=predictions[:, rows])
                 is_finite = bool(np.isfinite(scores.sum()))
-                predictions[:, rows] = _probabilities(scores) if self.is_classifier else scores
+                if self.is_classifier:
+                    _to_probabilities(scores)
             return is_finite
 
         starts = range(0, frame.height, step)
@@ -95,7 +96,7 @@ class Equations:
         def part(column: pl.Series, mean: float, slope: float) -> Floats:
             values = self._imputed(column.to_numpy() - mean)
             values *= slope
-            return values
+            return values[None]
 
         return [partial(part, *term) for term in zip(numbers, self.means[:, 0], self.slopes[:, 0], strict=True)]
 
@@ -112,7 +113,7 @@ class Equations:
         centred = self._imputed(centred)
         if len(self.at_means) == 1:
             centred *= self.slopes
-            return list(centred)
+            return list(centred[:, None])
         padded = np.zeros((len(centred), numbers.height + -numbers.height % _TILE_ROWS))
         padded[:, : numbers.height] = centred
         tiles = self.slopes.T @ padded.reshape(len(padded), -1, _TILE_ROWS).swapaxes(0, 1)
@@ -120,27 +121,29 @@ class Equations:
 
 
 def total(parts: Sequence[T | Callable[[], T]]) -> T:
-    """The sum of expressions or arrays, or of what functions return.
+    """The sum of expressions or arrays, or of what functions return. The arrays are overwritten.
 
     They are added in pairs, which keeps an expression shallow and few columns in memory at once.
     """
     if half := len(parts) // 2:
-        return total(parts[:half]) + total(parts[half:])
+        running = total(parts[:half])
+        running += total(parts[half:])
+        return running
     return parts[0]() if callable(parts[0]) else parts[0]
 
 
-def _probabilities(scores: Floats) -> Floats:
-    """The logistic function of one row of scores, or the softmax of several. The scores are overwritten."""
+def _to_probabilities(scores: Floats) -> None:
+    """Overwrite one row of scores with its logistic function, or several with their softmax."""
     if len(scores) == 1:
         # Unlike NumPy's, SciPy's exponential has the digits of Polars'.
         from scipy.special import expit
 
-        return np.asarray(expit(scores, out=scores))
+        expit(scores, out=scores)
+        return
     scores -= scores.max(axis=0)
     np.exp(scores, out=scores)
     # `sum` would add in another order for a single row.
-    scores /= total(list(scores))
-    return scores
+    scores /= total(list(scores.copy()))
 
 
 def _positions(text: pl.Series, levels: pl.Enum) -> Ints:
