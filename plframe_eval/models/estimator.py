@@ -38,6 +38,8 @@ class _Inputs(NamedTuple):
     weights: Floats | None
     # For a ranker, how many adjacent rows each list has.
     list_sizes: Any = None
+    # For a classifier, the positions of the classes that the rows hold.
+    present: Sequence[int] = ()
 
 
 @dataclass(frozen=True)
@@ -288,16 +290,14 @@ class Estimator(Learner[FittedEstimator]):
         if not self._is_classifier:
             return fitted
 
-        outcome = rows.to_fit([task.target])
-        present = np.flatnonzero(np.bincount(task.codes(outcome))).tolist()
-        rows.note_absent(present)
+        rows.note_absent(inputs.present)
         if hasattr(estimator, "predict_proba"):
             if not hasattr(estimator, "classes_"):
                 raise InputError(f"{type(shown).__name__} has no classes_ to say which probability is which class's.")
         elif task.is_multiclass and hasattr(estimator, "decision_function") and hasattr(estimator, "classes_"):
-            has_all = len(present) == len(task.classes)
+            has_all = len(inputs.present) == len(task.classes)
             widest = 0 if has_all else np.abs(estimator.decision_function(inputs.features)).max()
-            labels = stored_labels(task, outcome.schema[task.target]) if hasattr(estimator, "predict") else None
+            labels = stored_labels(task, rows.table.frame[task.target].dtype) if hasattr(estimator, "predict") else None
             fitted = replace(fitted, _absent_score=-1 - float(widest), _labels=labels)
         return replace(fitted, _classes=task.classes, _class_names=task.class_names)
 
@@ -306,7 +306,9 @@ class Estimator(Learner[FittedEstimator]):
         unfitted = self._prepared(rows)
         inputs = self._inputs(rows, unfitted)
         held_out = self._inputs(stopping, unfitted, stopping_for=inputs)
-        stopper = Stopper(unfitted.estimator, *held_out, patience)
+        stopper = Stopper(
+            unfitted.estimator, held_out.features, held_out.target, held_out.weights, held_out.list_sizes, patience
+        )
         if self._is_classifier and len(np.unique(stopper.target)) < 2:
             raise InputError(
                 "the rows to stop on share fewer than two classes with the training rows. Stratify the folds, or use "
@@ -349,15 +351,22 @@ class Estimator(Learner[FittedEstimator]):
         task = rows.task
         features = rows.to_fit(task.features)
         outcome = rows.to_fit(task.outcome)
-        target = np.array(task.classes)[task.codes(outcome)] if self._is_classifier else task.numbers(outcome).copy()
         if is_ranker(self.estimator):
+            target = task.numbers(outcome)
             runs = ListRuns.of(rows) if stopping_for is None else ListRuns.of(rows).without_hints(target)
             weights = task.weights(outcome[runs.order])
             return _Inputs(prepared._converted(features[runs.order]), target[runs.order], weights, runs.sizes)
+        if not self._is_classifier:
+            return _Inputs(prepared._converted(features), task.numbers(outcome).copy(), task.weights(outcome))
+        codes = task.codes(outcome)
         # No booster can score a class that it has not seen.
-        if stopping_for and self._is_classifier and not (kept := np.isin(target, np.unique(stopping_for.target))).all():
-            return _Inputs(prepared._converted(features.filter(kept)), target[kept], task.weights(outcome.filter(kept)))
-        return _Inputs(prepared._converted(features), target, task.weights(outcome))
+        if stopping_for and not (kept := np.isin(codes, stopping_for.present)).all():
+            features = features.filter(kept)
+            outcome = outcome.filter(kept)
+            codes = codes[kept]
+        present = np.flatnonzero(np.bincount(codes)).tolist()
+        target = np.array(task.classes)[codes]
+        return _Inputs(prepared._converted(features), target, task.weights(outcome), present=present)
 
 
 def with_params(original: Any, params: Mapping[str, Any]) -> Any:
@@ -389,7 +398,7 @@ def _numbered(rows: FitRows) -> Iterator[tuple[str, bool]]:
 
 def _train(estimator: Any, inputs: _Inputs) -> None:
     """Fit in place. The error of a step that takes its frame for a pandas one gains the remedy."""
-    features, target, weights, list_sizes = inputs
+    features, target, weights, list_sizes, _ = inputs
     if list_sizes is not None:
         last_step(estimator)[1].list_sizes = list_sizes
     try:

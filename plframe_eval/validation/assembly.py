@@ -64,24 +64,25 @@ def assembled(tested: Mapping[FitJob, Tested], fits: Fits, backtest: ForwardSpli
     carried = _carried(fits)
 
     @cache
-    def placed(numbers: tuple[int, ...]) -> tuple[Ints, list[pl.Series]]:
+    def placed(numbers: tuple[int, ...]) -> tuple[pl.Series, list[pl.Series]]:
         """The order that sorts these splits' test rows, and in that order the columns that no model makes."""
         splits = [fits.plan[number] for number in numbers]
         tests = [rows.part(split, "test") for split in splits]
         positions = [test.positions() for test in tests]
         unsorted = np.concatenate(positions)
         order = _sorting(unsorted, carried.height)
-        row = pl.Series("row", unsorted[order], pl.get_index_type())
+        tested_rows = unsorted[order]
+        row = pl.Series("row", tested_rows, pl.get_index_type())
         split = pl.Series("split", np.array(numbers, np.int32).repeat(list(map(len, positions)))[order])
         # With plain folds every row is tested once, and kept columns need no copy. What the metrics read is copied
         # even so: the summary reads it later, when a NumPy array behind the user's frame may have changed.
-        is_in_place = np.array_equal(row, np.arange(carried.height))
+        is_in_place = np.array_equal(tested_rows, np.arange(carried.height))
         copied = pick(carried, fits.scorer.loaded if is_in_place else carried.columns)[row]
         target, *others = side_by_side([*carried, *copied])
         lead_times = () if backtest is None else backtest.lead_times(splits, positions)[order]
         of_splits = list(map(fits.scorer.learnt_columns, tests)) if fits.scorer.learns else []
         learnt = [pl.concat(parts)[order] for parts in zip(*of_splits, strict=True)]
-        return order, [row, split, target, *lead_times, *others, *learnt]
+        return pl.Series(order).cast(row.dtype), [row, split, target, *lead_times, *others, *learnt]
 
     predictions = {}
     for name in dict.fromkeys(job.model for job in tested):

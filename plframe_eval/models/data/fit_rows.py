@@ -24,7 +24,7 @@ from numpy.typing import NDArray
 from plframe_eval.errors import InputError, listing, show
 from plframe_eval.inputs.columns import name_of
 from plframe_eval.models.data.separation import Separation, require_kept, separations
-from plframe_eval.models.data.table import Positions, Table, pick
+from plframe_eval.models.data.table import Positions, Table, pick, side_by_side
 from plframe_eval.models.data.task import Task
 from plframe_eval.splits.codes import Ints, Mask, is_among, look_up
 from plframe_eval.splits.plans.fold_column import Named
@@ -280,16 +280,16 @@ def _repeated(frame: pl.DataFrame, counts: RowCounts) -> pl.DataFrame:
         return pl.DataFrame(height=int(counts.sum()))
     if is_mask and counts.all():
         return frame
+    columns = frame.get_columns()
     if is_mask and (frame.height <= _FEW_ROWS or frame.width == 1):
         # A frame's own filter is a query, and wakes the threads.
         mask = pl.Series(counts)
-        first, *others = (column.filter(mask) for column in frame.get_columns())
-        return first.to_frame().hstack(others)
-    if all(column.dtype == pl.Float64 and not column.has_nulls() for column in frame):
+        return side_by_side(column.filter(mask) for column in columns)
+    if all(column.dtype == pl.Float64 and not column.has_nulls() for column in columns):
         # Columns that lie back to back become an estimator's NumPy matrix without another copy.
         positions = listed(counts)
         matrix = np.empty((frame.width, len(positions)))
-        for column, values in zip(frame, matrix, strict=True):
+        for column, values in zip(columns, matrix, strict=True):
             column.to_numpy().take(positions, out=values, mode="clip")
-        return pl.DataFrame(dict(zip(frame.columns, matrix, strict=True)))
+        return side_by_side(map(pl.Series, frame.columns, matrix))
     return frame.filter(counts) if is_mask else frame[listed(counts)]

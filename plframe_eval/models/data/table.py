@@ -100,7 +100,8 @@ def pick(frame: pl.DataFrame, columns: Iterable[str]) -> pl.DataFrame:
     # Indexing by a list takes several times as long as either of these.
     if len(names) == 1:
         return frame.get_column(names[0]).to_frame()
-    return frame.clone() if names == frame.columns else frame[names]
+    # Without the slice, Polars first tries to read the names as row numbers.
+    return frame.clone() if names == frame.columns else frame[:, names]
 
 
 def is_clean(column: pl.Series) -> bool:
@@ -110,5 +111,10 @@ def is_clean(column: pl.Series) -> bool:
 
 def side_by_side(columns: Iterable[pl.Series], height: int | None = None) -> pl.DataFrame:
     """A frame of these columns. Of several with one name, the last takes the place of the first."""
-    # From a list, Polars would rename a column called "".
-    return pl.DataFrame({column.name: column for column in columns} or None, height=height)
+    by_name = {column.name: column for column in columns}
+    if height is not None or not by_name:
+        # From a list, Polars would rename a column called "".
+        return pl.DataFrame(by_name or None, height=height)
+    # This takes a third of the constructor's time.
+    first, *others = by_name.values()
+    return first.to_frame().hstack(others)

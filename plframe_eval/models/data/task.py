@@ -76,7 +76,7 @@ class Task:
         # Some of Polars' methods would take a name such as `^x$` for a pattern.
         labels = frame[self.target].alias("")
         if self.is_binary:
-            return np.asarray((labels == self.classes[1]).cast(pl.UInt8))
+            return np.asarray((labels == self.classes[1]).cast(pl.UInt8).to_numpy())
         classes = pl.Series(self.classes, dtype=labels.dtype)
         return labels.replace_strict(classes, range(len(classes)), return_dtype=pl.UInt16).to_numpy()
 

@@ -66,7 +66,8 @@ def checking_lightgbm(estimator: Any) -> Any:
 
 def not_plain_numbers(frame: pl.DataFrame) -> list[str]:
     """The names of the columns that are not integers, floats or Booleans."""
-    return [name for name, dtype in frame.schema.items() if not is_number(dtype) or dtype.is_decimal()]
+    dtypes = zip(frame.columns, frame.dtypes, strict=True)
+    return [name for name, dtype in dtypes if not is_number(dtype) or dtype.is_decimal()]
 
 
 class Booster:

@@ -2,7 +2,11 @@
 
 import copy
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 from typing import Any
+from weakref import WeakKeyDictionary
+
+_PARAMETER_NAMES: WeakKeyDictionary[type, list[str]] = WeakKeyDictionary()
 
 
 def clone(estimator: Any) -> Any:
@@ -12,7 +16,14 @@ def clone(estimator: Any) -> Any:
 
 def is_a(value: Any, package: str, *names: str) -> bool:
     """Whether the value is an instance of one of the package's classes with these names. It imports nothing."""
-    return any(kind.__name__ in names and kind.__module__.partition(".")[0] == package for kind in type(value).__mro__)
+    kind: type = type(value)
+    return _descends_from(kind, package, names)
+
+
+# Each fit asks this of every parameter of its estimator, several times over.
+@lru_cache(maxsize=1024)
+def _descends_from(kind: type, package: str, names: tuple[str, ...]) -> bool:
+    return any(base.__name__ in names and base.__module__.partition(".")[0] == package for base in kind.__mro__)
 
 
 def is_estimator(value: Any) -> bool:
@@ -36,7 +47,17 @@ def contents_of(value: Any) -> dict[Any, Any]:
     if isinstance(value, list | tuple):
         return dict(enumerate(value))
     is_known = is_estimator(value) and (is_sklearns(value) or is_a(value, "sklearn", "Pipeline"))
-    return value.get_params(deep=False) if is_known and not is_a(value, "sklearn", "FrozenEstimator") else {}
+    return _parameters(value) if is_known and not is_a(value, "sklearn", "FrozenEstimator") else {}
+
+
+def _parameters(estimator: Any) -> dict[str, Any]:
+    """`get_params(deep=False)`. scikit-learn's own reads the signature each time, so its names are remembered."""
+    kind = type(estimator)
+    if getattr(estimator.get_params, "__module__", None) != "sklearn.base":
+        return dict(estimator.get_params(deep=False))
+    if kind not in _PARAMETER_NAMES:
+        _PARAMETER_NAMES[kind] = list(estimator.get_params(deep=False))
+    return {name: getattr(estimator, name) for name in _PARAMETER_NAMES[kind]}
 
 
 def held(value: Any) -> Iterator[Any]:
