@@ -34,6 +34,11 @@ def metrics_for(outputs: Sequence[Output], rows: FitRows) -> list[Metric]:
             _require_quantities(rows)
         return resolve_metrics(usual_metrics(Choice("regression", "number")))
 
+    if rows.plan is not None and len(rows.plan) == rows.plan.height:
+        raise InputError(
+            "each split tests one row, on which most of the usual metrics of classes mean nothing. Name those that are "
+            'a mean over rows, as in metrics="log_loss"; or name "roc_auc", and read the summary\'s pooled value.'
+        )
     scales = {output.scale if output.by_class else "score" for output in outputs}
     predictions: Predictions = "label" if "label" in scales else "score" if "score" in scales else "probability"
     if task.is_multiclass:

@@ -127,3 +127,12 @@ def test_a_model_of_labels_is_judged_by_its_labels():
 def test_a_learning_curve_has_them_too():
     curve = pe.learning_curve(FRAME, pe.Ridge(), features="x", target="number", folds=2, sizes=[1])
     assert curve["metric"].to_list() == QUANTITIES * 2
+
+
+def test_leave_one_out_of_classes_needs_its_metrics_named():
+    frame = pl.DataFrame({"x": range(12), "y": [0, 0, 1, 0, 0, 1, 0, 1, 1, 0, 1, 1]})
+    task = {"features": "x", "target": "y", "folds": pl.int_range(pl.len())}
+    with pytest.raises(pe.InputError, match="each split tests one row"):
+        pe.cross_validate(frame, pe.Logistic(1), **task)
+    cv = pe.cross_validate(frame, pe.Logistic(1), metrics="roc_auc", **task)
+    assert cv.summary["pooled"].item() == pytest.approx(cv.oof.select(pe.roc_auc("y", "Logistic")).item())
