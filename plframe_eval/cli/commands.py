@@ -226,11 +226,22 @@ def _table_options(args: Namespace, rows: pl.LazyFrame, *, most: int | None = No
     options = _chosen_metrics(args, rows, most=most) | _passed_on(args)
     if (every := options.pop("every", None)) is None:
         return options
-    if (time := options.pop("time", None)) is None:
+    if (time := options.get("time")) is None:
         raise InputError("--every is the length of a period of --time. Pass --time with the column of times.")
     if time in args.by:
         raise InputError(f"--every slices by the periods of {show(time)} already. Leave out --by {show(time)}.")
-    return options | {"by": [*options.get("by", []), _period(rows, time, every).alias(time)]}
+    period = _period(rows, time, every)
+    has_intervals = args.command != "metrics" or args.ci is not None or bool(args.proxy)
+    if not (has_intervals and _has_several_times(rows, time, period)):
+        del options["time"]
+    return options | {"by": [*options.get("by", []), period.alias(time)]}
+
+
+def _has_several_times(rows: pl.LazyFrame, time: str, period: pl.Expr) -> bool:
+    """Whether any period holds more than one time. If none does, an interval has no movement in time to allow for."""
+    times = as_expr(time)
+    periods = rows.group_by(period.alias("start")).agg(varies=times.min() != times.max())
+    return bool(streamed(periods)["varies"].any())
 
 
 def _period(rows: pl.LazyFrame, time: str, every: Span) -> pl.Expr:

@@ -91,7 +91,7 @@ def _parser() -> ArgumentParser:
         command(
             "--time",
             metavar="COL",
-            help="allow for rows that move together when near in this time; with --every, slice by its periods instead",
+            help="allow for rows that move together when near in this time; with --every, slice by its periods too",
         )
 
     for command in compare, leaderboard:
