@@ -5,11 +5,16 @@ text. A `Wanted` lists the columns that the user named.
 """
 
 import importlib.util
+import io
 import logging
+import posixpath
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+from xml.etree import ElementTree
+from zipfile import BadZipFile, ZipFile
 
 import polars as pl
 
@@ -19,6 +24,8 @@ from plframe_eval.cli.reading.text_values import BOOLEANS
 from plframe_eval.errors import InputError, concerning, listing, show, suggestion
 
 _MIDNIGHT = r"^(\d{4}-\d\d-\d\d) 00:00:00$"
+# A range of merged cells, such as B2:C5: its first column, first row and last row.
+_MERGED = re.compile(rb"""<(?:\w+:)?mergeCell\s+ref=["']([A-Z]+)(\d+):[A-Z]+(\d+)""")
 
 
 def read_workbook(path: Path, wanted: Wanted, options: TextOptions) -> Iterator[pl.DataFrame]:
@@ -33,6 +40,7 @@ def read_workbook(path: Path, wanted: Wanted, options: TextOptions) -> Iterator[
     as_csv = replace(options, separator=",", encoding="utf-8")
     for name in _chosen(path, sheets, wanted, options):
         text = _exact_text(path, workbook, name, sheets[name], options.decimal_comma)
+        text = _with_merged_cells_filled(text, path, workbook, name)
         content = text.write_csv(include_header=False).encode() if text.width else b""
         with concerning(f"sheet {show(name)}"):
             batches = list(read_columns(path, wanted, as_csv, content))
@@ -102,3 +110,40 @@ def _exact_text(path: Path, workbook: bytes, sheet: str, rounded: pl.DataFrame, 
         # Excel has no type for a date without a time.
         columns.append(text.str.replace(_MIDNIGHT, "${1}").alias(cells.name))
     return pl.select(columns)
+
+
+def _with_merged_cells_filled(cells: pl.DataFrame, path: Path, workbook: bytes, sheet: str) -> pl.DataFrame:
+    """The cells, with a merged one in every row that it spans, as Excel shows it. The file has it only in the first."""
+    from fastexcel import read_excel
+
+    rows_below: dict[int, list[int]] = {}
+    for letters, first, last in _MERGED.findall(_sheet_xml(path, workbook, sheet)):
+        # Columns are numbered in base 26 with A as 1, and rows from 1.
+        column = sum((letter - ord("A") + 1) * 26**power for power, letter in enumerate(reversed(letters))) - 1
+        rows_below.setdefault(column, []).extend(range(int(first), min(int(last), cells.height)))
+    if not any(rows_below.values()):
+        return cells
+    row = pl.int_range(pl.len())
+    is_in_use = pl.any_horizontal(pl.all().is_not_null())
+    filled = []
+    # The reader leaves out the empty columns on the left.
+    for column in read_excel(workbook).load_sheet(sheet, header_row=None, dtypes="string").selected_columns:
+        if below := rows_below.get(column.absolute_index):
+            values = pl.nth(column.index)
+            top_row = pl.when(~row.is_in(below)).then(row).forward_fill()
+            filled.append(pl.when(is_in_use).then(values.gather(top_row)))
+    return cells.with_columns(filled)
+
+
+def _sheet_xml(path: Path, workbook: bytes, sheet: str) -> bytes:
+    """The part of the workbook's archive that holds the sheet. The reader does not tell which cells are merged."""
+    try:
+        with ZipFile(io.BytesIO(workbook)) as archive:
+            sheets = ElementTree.fromstring(archive.read("xl/workbook.xml")).iterfind(".//{*}sheet")
+            (entry,) = (entry for entry in sheets if entry.get("name") == sheet)
+            (link,) = (value for key, value in entry.items() if key.endswith("}id"))
+            links = ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
+            parts = {entry.get("Id"): entry.attrib["Target"] for entry in links}
+            return archive.read(posixpath.join("/xl", parts[link]).removeprefix("/"))
+    except (BadZipFile, KeyError):
+        raise InputError(f"{quoted(path)} is a spreadsheet of another format. Save it again as .xlsx.") from None

@@ -90,3 +90,19 @@ def test_the_mark_of_an_open_workbook_is_passed_over(command, tmp_path):
     save("books/~$a.xlsx", "someone")
     for files in "books", "books/*.xlsx":
         assert json.loads(command("metrics", files, *BY_CITY)) == EXPECTED
+
+
+@pytest.mark.parametrize("left", [0, 25])
+def test_a_merged_cell_counts_in_every_row_that_it_spans(command, left):
+    with xlsxwriter.Workbook("book.xlsx") as book:
+        book.add_worksheet("notes").merge_range("A1:A9", "Made in March")
+        sheet = book.add_worksheet("R&D")
+        sheet.merge_range(1, left, 2, left + 2, "Scores")
+        sheet.write_row(3, left, ["y", "city", "score"])
+        for row, score in {4: 1, 6: 3, 7: 10, 8: 20, 9: 40, 10: 100}.items():
+            sheet.write_row(row, left, [0, None, score])
+        sheet.merge_range(4, left + 1, 6, left + 1, "Köln")
+        sheet.merge_range(7, left + 1, 8, left + 1, "")
+        sheet.merge_range(10, left + 1, 12, left + 1, "Paris")
+    table = json.loads(command("metrics", "book.xlsx", *COLUMNS, "--by", "city", "--metric", "mae", "--format", "json"))
+    assert {row["city"]: row["value"] for row in table} == {"Köln": 2, "Paris": 100, None: pytest.approx(70 / 3)}
