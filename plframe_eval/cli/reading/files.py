@@ -19,15 +19,15 @@ from typing import IO, NoReturn
 import polars as pl
 import pyarrow.parquet
 
-from plframe_eval.cli.reading.headers import Wanted, quoted
-from plframe_eval.cli.reading.json_lines import read_json_lines
+from plframe_eval.cli.reading.headers import Wanted, matches, quoted
+from plframe_eval.cli.reading.json_lines import json_headers, read_json_lines
 from plframe_eval.cli.reading.row_filter import RowFilter
 from plframe_eval.cli.reading.temporary_copies import PipedPath, temporary_copy
 from plframe_eval.cli.reading.text_files import TextOptions, opened, read_columns, reading_text
 from plframe_eval.cli.reading.text_values import typed
 from plframe_eval.cli.reading.typed_files import scan_typed
-from plframe_eval.cli.reading.workbooks import read_workbook
-from plframe_eval.errors import InputError, listing, show, warn_unused
+from plframe_eval.cli.reading.workbooks import read_workbook, sheet_headers
+from plframe_eval.errors import InputError, listing, show, warn, warn_unused
 from plframe_eval.inputs.frames import streamed
 
 _FORMATS = {
@@ -37,8 +37,8 @@ _FORMATS = {
     "JSON lines": (".jsonl", ".ndjson", ".json", ".jsonl.gz", ".ndjson.gz", ".json.gz"),
     "Excel": (".xlsx", ".xlsm"),
 }
-# Notes and summaries are often kept beside the rows in these formats.
-_SIDE_FORMATS = ("JSON lines", "Excel")
+# Notes and summaries are often kept beside the rows in these formats. Each has a function for a file's column names.
+_SIDE_FORMATS = {"JSON lines": json_headers, "Excel": sheet_headers}
 # The formats that have no types of their own, each with its reader and the options that this heeds.
 _TEXT_READERS = {
     "text": (read_columns, ("separator", "decimal_comma", "skip_rows", "encoding", "empty_rows")),
@@ -74,11 +74,14 @@ def scan_files(
     arguments: Sequence[str | Path], wanted: Wanted, options: TextOptions, row_filter: RowFilter, spill_dir: str | None
 ) -> Iterator[pl.LazyFrame]:
     """The wanted columns of all files, under the names that the user typed. The query is valid in the `with` block."""
-    first, *others = paths = find_files(arguments)
+    first, *others = paths = find_files(arguments, wanted.measured)
     kind = _format_of(first)
     for other in others:
         if _format_of(other) != kind:
-            raise InputError(f"{quoted(first)} and {quoted(other)} are of different formats. Pass files of one format.")
+            raise InputError(
+                f"{quoted(first)} and {quoted(other)} are of different formats. "
+                f'Pass files of one format, as with the glob "{first.parent / "*"}{first.suffix}".'
+            )
     where = "the files" if others else quoted(first)
     read, heeded = _TEXT_READERS.get(kind, (None, ()))
     unused = {name: value != getattr(TextOptions, name) for name, value in vars(options).items() if name not in heeded}
@@ -106,9 +109,12 @@ def scan_files(
         yield typed(rows, wanted, where, decimal_comma)
 
 
-def find_files(arguments: Sequence[str | Path]) -> list[Path]:
-    """The files that the paths, folders and globs lead to. One that is named twice is read once."""
-    paths = list({path.resolve(): path for argument in arguments for path in _files_of(argument)}.values())
+def find_files(arguments: Sequence[str | Path], columns: Sequence[str] = ()) -> list[Path]:
+    """The files that the paths, folders and globs lead to. One that is named twice is read once.
+
+    Beside a folder's other formats, JSON and Excel files are taken for notes unless they have all these `columns`.
+    """
+    paths = list({path.resolve(): path for argument in arguments for path in _files_of(argument, columns)}.values())
     # A user who names one file means that file, wherever it lies.
     if len(arguments) > 1 or paths != [Path(arguments[0])]:
         _require_plain_folders(paths)
@@ -129,7 +135,7 @@ def _format_of(path: Path) -> str:
     return next((kind for kind, suffixes in _FORMATS.items() if path.name.lower().endswith(suffixes)), "")
 
 
-def _files_of(argument: str | Path) -> list[Path]:
+def _files_of(argument: str | Path, columns: Sequence[str]) -> list[Path]:
     """The files that one path, folder or glob leads to. There must be some."""
     if isinstance(argument, Path):
         return [argument]
@@ -140,7 +146,9 @@ def _files_of(argument: str | Path) -> list[Path]:
     for path in [Path(argument)] if exists else _matches(argument):
         if path.is_dir():
             inside = sorted(_files_in(path))
-            paths += [file for file in inside if _format_of(file) not in _SIDE_FORMATS] or inside
+            if len(set(map(_format_of, inside))) > 1:
+                inside = [file for file in inside if not _is_note(file, columns)] or inside
+            paths += inside
         elif _format_of(path):
             paths.append(path)
         elif not _HIDDEN.match(path.name):
@@ -148,6 +156,17 @@ def _files_of(argument: str | Path) -> list[Path]:
     if not paths:
         raise InputError(f"{show(argument)} leads to no file that ends in {_SUFFIXES}.")
     return paths
+
+
+def _is_note(path: Path, columns: Sequence[str]) -> bool:
+    """Whether the file is in a format of notes and summaries, and does not have the columns."""
+    if (headers_of := _SIDE_FORMATS.get(_format_of(path))) is None:
+        return False
+    try:
+        return not (columns and any(all(matches(name, header) for name in columns) for header in headers_of(path)))
+    except InputError as error:
+        warn(f"left out {quoted(path)} without knowing whether it holds rows: {error}")
+        return True
 
 
 def _matches(pattern: str) -> Iterator[Path]:

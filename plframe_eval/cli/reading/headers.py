@@ -49,6 +49,11 @@ class Wanted:
         named += self.compared
         return [name for name in dict.fromkeys(named) if name is not None]
 
+    @property
+    def measured(self) -> list[str]:
+        """The columns by which a file of rows is known: the target and the scores, or without those the features."""
+        return [name for name in (self.target, *self.scores) if name is not None] or list(self.features)
+
     def places(self, path: Path, header: Sequence[str]) -> dict[str, Place]:
         """Where the file has each of the columns. One that it lacks, or has twice, is an error."""
         folders = folder_columns(path)

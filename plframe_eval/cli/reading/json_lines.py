@@ -51,6 +51,18 @@ def read_json_lines(path: Path, wanted: Wanted, options: TextOptions) -> Iterato
         wanted.places(path, [name for name in header if name not in unseen])
 
 
+def json_headers(path: Path) -> list[list[str]]:
+    """The keys of the file's first object, also in a list or indented, as its only header. Other JSON has none."""
+    with opened(path) as file:
+        start = file.read(BATCH_BYTES)
+    text = start.decode(json.detect_encoding(start), errors="replace").lstrip("[ \t\r\n")
+    try:
+        first, _ = json.JSONDecoder().raw_decode(text)
+    except ValueError:
+        return []
+    return [list(first)] if isinstance(first, dict) else []
+
+
 def _parsed(path: Path, lines: Sequence[str], n_above: int, schema: dict[str, Any]) -> pl.DataFrame:
     """The lines' values. Where Polars fails, Python's slower parser mends the lines, or tells which one is wrong."""
     try:

@@ -30,12 +30,7 @@ _MERGED = re.compile(rb"""<(?:\w+:)?mergeCell\s+ref=["']([A-Z]+)(\d+):[A-Z]+(\d+
 
 def read_workbook(path: Path, wanted: Wanted, options: TextOptions) -> Iterator[pl.DataFrame]:
     """Batches of the wanted columns as tidy text, from the sheets that are named, or else the one that has them."""
-    if importlib.util.find_spec("fastexcel") is None:
-        raise InputError(f'reading {quoted(path)} needs fastexcel. Run pip install "plframe-eval[xlsx]".')
-    # The reader would print a line for each sheet that holds only a chart.
-    logging.getLogger("calamine").setLevel(logging.ERROR)
-    with opened(path) as file:
-        workbook = file.read()
+    workbook = _loaded(path)
     sheets = _cells(path, workbook, "string", sheet_id=0)
     as_csv = replace(options, separator=",", encoding="utf-8")
     for name in _chosen(path, sheets, wanted, options):
@@ -45,6 +40,27 @@ def read_workbook(path: Path, wanted: Wanted, options: TextOptions) -> Iterator[
         with concerning(f"sheet {show(name)}"):
             batches = list(read_columns(path, wanted, as_csv, content))
         yield from batches
+
+
+def sheet_headers(path: Path) -> list[list[str]]:
+    """The rows of all the workbook's sheets that could be a header."""
+    sheets = _cells(path, _loaded(path), "string", sheet_id=0)
+    return [header for cells in sheets.values() for header in _top_rows(cells, 0)]
+
+
+def _loaded(path: Path) -> bytes:
+    """The workbook's bytes, if its reader is installed."""
+    if importlib.util.find_spec("fastexcel") is None:
+        raise InputError(f'reading {quoted(path)} needs fastexcel. Run pip install "plframe-eval[xlsx]".')
+    # The reader would print a line for each sheet that holds only a chart.
+    logging.getLogger("calamine").setLevel(logging.ERROR)
+    with opened(path) as file:
+        return bytes(file.read())
+
+
+def _top_rows(cells: pl.DataFrame, skip_rows: int) -> list[list[str]]:
+    """The filled cells of each row that could be the sheet's header."""
+    return [list(filter(None, row)) for row in cells.slice(max(skip_rows, 0), LINES_SEARCHED).iter_rows()]
 
 
 def _cells(path: Path, workbook: bytes, dtype: str, **sheets: Any) -> dict[str, pl.DataFrame]:
@@ -79,8 +95,7 @@ def _chosen(path: Path, sheets: Mapping[str, pl.DataFrame], wanted: Wanted, opti
 
     def n_wanted(cells: pl.DataFrame) -> int:
         """The most wanted columns that one of the sheet's top rows names."""
-        top = cells.slice(max(options.skip_rows, 0), LINES_SEARCHED).iter_rows()
-        headers = ([cell for cell in row if cell] for row in top)
+        headers = _top_rows(cells, options.skip_rows)
         return max((sum(bool(matches(name, header)) for name in wanted.names) for header in headers), default=0)
 
     counts = {name: n_wanted(cells) for name, cells in sheets.items()}

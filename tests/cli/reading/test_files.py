@@ -108,3 +108,14 @@ def test_a_full_disk_names_the_folder(command, monkeypatch, rows):
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, before)
     assert 'the folder "temporary"' in message
+
+
+@pytest.mark.parametrize(("name", "form"), [("more.jsonl", "ndjson"), ("more.json", "json"), ("more.xlsx", "excel")])
+def test_a_folder_passes_over_notes_but_never_over_rows(command, tmp_path, name, form):
+    (tmp_path / "run").mkdir()
+    ROWS.write_csv("run/rows.csv")
+    (tmp_path / "run" / "info.json").write_text(json.dumps({"features": {"y": "int", "score": "float"}}, indent=1))
+    getattr(pl.DataFrame({"model": ["a"], "score": [0.9]}), f"write_{form}")(f"run/{name}")
+    assert json.loads(command("metrics", "run", *BY_CITY)) == EXPECTED
+    getattr(ROWS, f"write_{form}")(f"run/{name}")
+    assert f'{name}" and "run/rows.csv" are of different formats' in command("metrics", "run", *BY_CITY, fails=True)

@@ -48,9 +48,7 @@ def test_faults_are_named(command, content, message):
     assert message in command("metrics", save("rows.json", content), *BY_CITY, fails=True)
 
 
-def test_a_folder_counts_json_only_where_it_has_no_other_format(command, tmp_path):
+def test_a_folder_may_hold_json_lines(command, tmp_path):
     (tmp_path / "run" / "city=Köln").mkdir(parents=True)
     save("run/city=Köln/part.json", ROWS.filter(city="Köln").drop("city").write_ndjson())
     assert json.loads(command("metrics", "run", *BY_CITY)) == EXPECTED[:1]
-    ROWS.write_csv("run/rows.csv")
-    assert json.loads(command("metrics", "run", *BY_CITY)) == EXPECTED
