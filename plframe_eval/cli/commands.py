@@ -231,7 +231,7 @@ def _table_options(args: Namespace, rows: pl.LazyFrame, *, most: int | None = No
     if time in args.by:
         raise InputError(f"--every slices by the periods of {show(time)} already. Leave out --by {show(time)}.")
     period = _period(rows, time, every)
-    has_intervals = args.command != "metrics" or args.ci is not None or bool(args.proxy)
+    has_intervals = args.command != "metrics" or args.ci is not None
     if not (has_intervals and _has_several_times(rows, time, period)):
         del options["time"]
     return options | {"by": [*options.get("by", []), period.alias(time)]}

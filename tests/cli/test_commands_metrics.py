@@ -49,12 +49,15 @@ def test_each_period_is_a_slice(command, name):
     rows = pl.select(day=day, y=pl.int_range(60) % 7, a=pl.int_range(60) % 5, b=pl.int_range(60) % 3)
     rows.write_csv("days.csv")
     rows.with_columns(month=pl.col("day").dt.month_start()).write_csv("months.csv")
-    flags = ["--target", "y", "--score", "a", "--score", "b", "--metric", "mae", "--ci", "0.9", "--format", "csv"]
-    by_period = command(name, "days.csv", *flags, "--time", "day", "--every", "1mo")
-    assert by_period == command(name, "months.csv", *flags, "--by", "month", "--time", "day").replace("month", "day")
-    as_independent = command(name, "months.csv", *flags, "--by", "month")
-    assert by_period != as_independent.replace("month", "day")
-    assert command(name, "months.csv", *flags, "--time", "month", "--every", "1mo") == as_independent
+    flags = ["--target", "y", "--score", "a", "--score", "b", "--metric", "mae", "--ci", "0.9"]
+
+    def cells(file, *slicing):
+        return command(name, file, *flags, *slicing).replace("month", "day").split()
+
+    by_period = cells("days.csv", "--time", "day", "--every", "1mo")
+    as_independent = cells("months.csv", "--by", "month")
+    assert by_period == cells("months.csv", "--by", "month", "--time", "day") != as_independent
+    assert cells("months.csv", "--time", "month", "--every", "1mo") == as_independent
     assert "2024-02-01" in command(name, "days.csv", *flags[:8], "--time", "day", "--every", "1mo")
     assert "Pass --time" in command(name, "days.csv", *flags, "--every", "1mo", fails=True)
     assert "every" in command(name, "days.csv", *flags, "--time", "day", "--every", "7", fails=True)
