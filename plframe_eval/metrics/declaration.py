@@ -155,12 +155,14 @@ def declare(
     title: str | None = None,
     best: float | None = None,
     may_be_reversed: bool = False,
+    reads_only_order: bool = False,
 ) -> Callable[[Callable[P, Recipe]], Callable[P, pl.Expr]]:
     """Make a function that returns a recipe into a metric, known everywhere by the function's name.
 
     `binary_bounds` are for a metric whose range is narrower without scores by class. `title` is its spelling inside a
-    sentence, where that is not its name with spaces. With `may_be_reversed`, `higher_is_better` is only a default. The
-    other arguments are the fields of `Metric`.
+    sentence, where that is not its name with spaces. With `may_be_reversed`, `higher_is_better` is only a default. A
+    metric of numbers that `reads_only_order` ignores the predictions' scale. The other arguments are the fields of
+    `Metric`.
     """
 
     def register(make_recipe: Callable[P, Recipe]) -> Callable[P, pl.Expr]:
@@ -168,7 +170,7 @@ def declare(
         name = function.__name__
         # These stay with the function, because stored searches hold a hash of the fields of `Metric`.
         vars(function).update(binary_bounds=binary_bounds, title=title or name.replace("_", " "))
-        vars(function).update(may_be_reversed=may_be_reversed)
+        vars(function).update(may_be_reversed=may_be_reversed, reads_only_order=reads_only_order)
         DECLARED[name] = Metric(name, function, takes, higher_is_better, bounds, per_query, best=best)
         return function
 

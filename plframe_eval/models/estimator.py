@@ -200,7 +200,8 @@ class Estimator(Learner[FittedEstimator]):
       `frame.to_pandas()`.
 
     **Rankers** (`LGBMRanker`, `XGBRanker` and `CatBoostRanker`, alone or at the end of a pipeline) learn from the lists
-    that `query=` of `fit` or `cross_validate` names. They predict a score that only orders a list.
+    that `query=` of `fit` or `cross_validate` names. They predict a score that only orders a list, so metrics
+    such as `rmse` and `log_loss` are refused.
 
     - The rows may come in any order. They are sorted by the query, unless each list's rows are adjacent already.
     - If the folds divide a list, the ranker learns from that list's training rows.

@@ -319,6 +319,11 @@ class Scorer:
                 f"{name} needs probabilities, but the model has no predict_proba and gives the scores of its "
                 "decision_function or of a ranker. Use roc_auc, or wrap it in pe.Calibrated."
             )
+        if output.scale == "score" and not output.by_class and _needs_amounts(metric):
+            raise InputError(
+                f"{name} needs predictions on the target's scale, but a ranker's scores only order a list. "
+                'Use a top-k metric such as "ndcg@10", or spearman.'
+            )
         if output.scale == "label" and takes in ("score", "probability"):
             raise InputError(
                 f"{name} needs a {takes} for each row, but the model has neither predict_proba nor "
@@ -368,6 +373,11 @@ def covers_training(made: pl.DataFrame, rows: FitRows) -> bool:
 def needs_classes(metric: Metric) -> bool:
     """Whether the metric takes the target as classes."""
     return metric.takes in ("label", "score", "probability") and not metric.per_query
+
+
+def _needs_amounts(metric: Metric) -> bool:
+    """Whether it is one of the library's metrics that read the size of a predicted number, and not just its order."""
+    return metric.takes == "number" and is_declared(metric) and not vars(metric.function)["reads_only_order"]
 
 
 def is_cut(metric: Metric) -> bool:

@@ -23,7 +23,7 @@ from plframe_eval.metrics.parameters import WeightOptions
 from plframe_eval.metrics.recipes import Recipe
 
 
-@declare(takes="number", higher_is_better=True, bounds=(-1, 1), title="Spearman correlation")
+@declare(takes="number", higher_is_better=True, bounds=(-1, 1), title="Spearman correlation", reads_only_order=True)
 def spearman(y_true: Column, y_pred: Column, **options: Unpack[WeightOptions]) -> Recipe:
     """The correlation of the target's ranks with the predictions' ranks; null if either column is constant.
 
@@ -55,7 +55,7 @@ def spearman(y_true: Column, y_pred: Column, **options: Unpack[WeightOptions]) -
     return FromRanks(_InOwnTypes(y_true, y_pred, **options), inputs, correlation, _in_bounds)
 
 
-@declare(takes="number", higher_is_better=True, bounds=(-1, 1), title="normalized Gini")
+@declare(takes="number", higher_is_better=True, bounds=(-1, 1), title="normalized Gini", reads_only_order=True)
 def normalized_gini(y_true: Column, y_pred: Column, **options: Unpack[WeightOptions]) -> Recipe:
     """How well the predictions order the target: 1 for a perfect order, and about 0 for a random one.
 

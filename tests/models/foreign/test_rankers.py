@@ -239,6 +239,16 @@ def test_a_rankers_scores_are_no_probabilities():
     assert cv.predictions["prediction"].is_between(0, 1).all()
 
 
+@pytest.mark.parametrize("wrap", [pe.Estimator, pe.EarlyStopped])
+def test_a_rankers_scores_are_no_amounts(wrap):
+    model = wrap(RANKERS["lightgbm"]())
+    options = {**COLUMNS, "folds": pe.kfold(3, group="id"), "query": "id"}
+    with pytest.raises(pe.InputError, match='"rmse" needs predictions on the target\'s scale'):
+        pe.cross_validate(searches(), model, **options, metrics=["ndcg@10", "rmse"])
+    cv = pe.cross_validate(searches(), model, **options, metrics=["ndcg@10", "spearman", "normalized_gini"])
+    assert cv.scores["value"].min() > 0
+
+
 def test_a_query_that_no_model_uses_is_warned_of():
     with pytest.warns(pe.InputWarning, match="query= has no effect"):
         pe.Linear().fit(searches(), **COLUMNS, query="id")
