@@ -24,7 +24,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from numbers import Integral, Real
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, ParamSpec, Self, TypeVar
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -161,6 +161,17 @@ def checking_keywords(method: Callable[P, T]) -> Callable[P, T]:
         return method(*args, **kwargs)
 
     return call
+
+
+class CheckedKeywords:
+    """A base for dataclasses that users make, which checks their keywords as `public` does a function's."""
+
+    def __new__(cls, *_: Any, **arguments: Any) -> Self:
+        """The check is here, since a dataclass writes `__init__` itself."""
+        if arguments:
+            with concerning(cls.__name__):
+                require_keywords(cls.__init__, arguments)
+        return super().__new__(cls)
 
 
 def concerning(subject: str) -> AbstractContextManager[None]:

@@ -131,6 +131,8 @@ def cross_validated(**options):
         (lambda: pe.holdout(test_size=0.2), "Pass sizes="),
         (lambda: pe.Tuned(pe.Ridge(), param_grid={}), "^Tuned: .*Pass space= instead"),
         (lambda: pe.Calibrated(pe.Logistic(), cv=3), "^Calibrated: .*Pass folds= to fit or cross_validate"),
+        (lambda: pe.TargetMean("b", smothing=1), "^TargetMean: there is no argument smothing="),
+        (lambda: pe.Lag("y", groups="b"), "^Lag: .*Pass by= instead"),
         (lambda: pe.Ridge().fit(SCORED, **LEARNT, qid="b"), "^Ridge.fit: .*Pass query= instead"),
         (lambda: pe.roc_auc("y", "a", weights="b"), "^roc_auc: .*Pass sample_weight= instead"),
         (lambda: pe.plot.roc(SCORED, "y", "a", clusters="b"), '^plot.roc: .*Did you mean "cluster"'),

@@ -14,13 +14,13 @@ from contextlib import AbstractContextManager, contextmanager
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
 from plframe_eval.errors import (
+    CheckedKeywords,
     InputError,
     bare,
     checking_keywords,
     concerning,
     counted,
     opened,
-    require_keywords,
     show,
     suggestion,
     warn,
@@ -47,15 +47,8 @@ ENDLESS = 10**15
 ADDED = {"added": True}
 
 
-class Learner(ABC, Generic[F]):
+class Learner(CheckedKeywords, ABC, Generic[F]):
     """An immutable description of how to learn, whose `fit` returns an `F`. A subclass is a frozen dataclass."""
-
-    def __new__(cls, *_: Any, **arguments: Any) -> Self:
-        """The keywords are checked here, since a dataclass writes `__init__` itself."""
-        if arguments:
-            with concerning(cls.__name__):
-                require_keywords(cls.__init__, arguments)
-        return super().__new__(cls)
 
     @checking_keywords
     def fit(

@@ -11,7 +11,7 @@ from typing import Any, Self
 
 import polars as pl
 
-from plframe_eval.errors import InputError
+from plframe_eval.errors import CheckedKeywords, InputError
 from plframe_eval.inputs.columns import as_list
 from plframe_eval.models.baseline import common_key_type
 from plframe_eval.models.data.task import Task
@@ -43,7 +43,7 @@ class FittedStep(ABC):
         vars(self).update(others, **{name: restored(data) for name, data in frames.items()})
 
 
-class Step(ABC):
+class Step(CheckedKeywords, ABC):
     """An immutable description of how to make columns. A subclass is a frozen dataclass."""
 
     # Whether it reads the target without naming it. Such a step is fitted once more for each inner fold.
@@ -75,7 +75,7 @@ class Step(ABC):
     def _made(self, task: Task) -> Sequence[str]:
         """The names of the columns that it makes."""
 
-    def _check(self, schema: pl.Schema, task: Task) -> None:  # noqa: B027
+    def _check(self, schema: pl.Schema, task: Task) -> None:
         """Refuse columns or a target that it cannot use. The columns that it reads are all in `schema`."""
 
     @abstractmethod
