@@ -109,3 +109,9 @@ def test_a_leaderboard_has_a_bar_over_each_models_possible_ranks(data, draw, awk
         pe.plot.leaderboard(board.drop("best_rank"))
     with pytest.raises(pe.InputError, match="twice"):
         pe.plot.leaderboard(pl.concat([board, board]))
+
+
+def test_weeks_have_their_ticks_on_their_mondays(draw):
+    rows = pl.select(day=pl.date(2024, 1, 3) + pl.duration(days=pl.int_range(24)), y=pl.int_range(24), p=1)
+    texts = draw(pe.plot.over_time(rows, "y", "p", time="day", every="1w", metrics="mae")).texts
+    assert [text for text in texts if text.startswith("Jan")] == ["Jan 01", "Jan 08", "Jan 15", "Jan 22"]

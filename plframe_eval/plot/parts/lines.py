@@ -32,6 +32,9 @@ Interpolation = Literal["linear", "step-before", "step-after"]
 _VALUES_PER_POINT = 8
 _MOST_LARGE_DOTS = 60
 _MOST_TICKS = 12
+_WEEK_MS = 7 * 24 * 3600 * 1000
+# Over a longer span, Vega's ticks are at months.
+_MOST_TICKED_WEEKS = 16
 _BAND_OPACITY = by_background(0.16, 0.3)
 
 
@@ -210,11 +213,13 @@ def _tick_names(values: pl.Series) -> list[str]:
 def _ordered_axis(values: pl.Series, title: str) -> tuple[pl.Series, alt.X]:
     """The ascending values as numbers, and the x axis that reads them."""
     count = values.n_unique()
-    if is_calendar(values.dtype):
-        axis = alt.Axis(title=title, grid=False, tickCount=min(count, 7), labelOverlap="parity", labelSeparation=8)
-        x = alt.X("at:T", title="At", scale=alt.Scale(type="utc", nice=False, padding=8), axis=axis)
-        return clock_time(values), x
     ticks: dict[str, Any]
+    if is_calendar(values.dtype):
+        positions = clock_time(values)
+        ticks = _week_ticks(distinct(positions)) or {"tickCount": min(count, 7)}
+        axis = alt.Axis(title=title, grid=False, labelOverlap="parity", labelSeparation=8, **ticks)
+        x = alt.X("at:T", title="At", scale=alt.Scale(type="utc", nice=False, padding=8), axis=axis)
+        return positions, x
     if values.dtype.is_numeric():
         positions = values.cast(pl.Float64)
         ticks = {"values": distinct(positions), "format": ",.10~r"} if count <= _MOST_TICKS else {"tickCount": 6}
@@ -229,3 +234,10 @@ def _ordered_axis(values: pl.Series, title: str) -> tuple[pl.Series, alt.X]:
         ticks = {"values": marked, "labelExpr": f"{json.dumps(names)}[indexof({marked}, datum.value)]"}
     axis = alt.Axis(title=title, grid=False, labelOverlap="greedy", labelSeparation=6, **ticks)
     return positions, alt.X("at:Q", title="At", scale=alt.Scale(zero=False, nice=False, padding=8), axis=axis)
+
+
+def _week_ticks(times: list[int]) -> dict[str, Any]:
+    """Ticks at these ascending milliseconds, if they are a few whole weeks apart. Vega's own would be on Sundays."""
+    weeks = [(time - times[0]) / _WEEK_MS for time in times]
+    is_weekly = len(weeks) > 1 and all(week.is_integer() and week <= _MOST_TICKED_WEEKS for week in weeks)
+    return {"values": times, "format": "%b %d"} if is_weekly else {}
