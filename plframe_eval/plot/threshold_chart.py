@@ -50,6 +50,9 @@ _COUNTS = Counts(*(pl.col(name).cast(pl.Float64) for name in ("tp", "fp", "fn", 
 _LINE = [PANEL, "model"]
 _MOST_LINES = 144
 _MOST_BAND_POINTS = 25
+# A tail is long if the scores between these shares of the rows all lie within this share of the axis from 0.
+_MIDDLE_ROWS = (0.1, 0.9)
+_CROWDED = 0.1
 
 
 class _Rule(NamedTuple):
@@ -83,6 +86,45 @@ class _DrawnMetric:
         return cls(metric, _Rule(reader.pos_label, reader.inclusive), recipe.formula(_COUNTS), marked)
 
 
+@dataclass(frozen=True)
+class _ThresholdAxis:
+    """The x axis. With a `unit`, it is linear within about that of 0 and logarithmic beyond, as Vega's "symlog"."""
+
+    unit: float | None = None
+
+    @classmethod
+    def of(cls, points: pl.DataFrame) -> Self:
+        """A linear axis, unless a long tail would crowd most rows into a corner of it. `points` have their counts."""
+        cuts = points["threshold"].cast(pl.Float64).to_numpy()
+        flagged = (pl.col("tp") + pl.col("fp")) / pl.sum_horizontal("tp", "fp", "fn", "tn")
+        middle = cuts[points.select(flagged.is_between(*_MIDDLE_ROWS)).to_series().to_numpy()]
+        # The probabilities of a rare outcome are crowded too, but there the tail is what matters.
+        if not middle.any() or np.abs(cuts).max() <= 1 or np.abs(middle).max() > _CROWDED * np.abs(cuts).max():
+            return cls()
+        return cls(10.0 ** math.floor(math.log10(np.median(np.abs(middle[middle != 0])))))
+
+    def evenly_spaced(self, first: float, last: float, count: int) -> list[float]:
+        """Thresholds at equal distances along the axis, with exactly these ends."""
+        if self.unit is None:
+            return list(np.linspace(first, last, count).tolist())
+        start, end = (math.copysign(math.log1p(abs(cut) / self.unit), cut) for cut in (first, last))
+        places = np.linspace(start, end, count)[1:-1]
+        return [first, *(np.sign(places) * np.expm1(np.abs(places)) * self.unit).tolist(), last]
+
+    def encoding(self, first: float, last: float) -> alt.X:
+        """The axis over at least these thresholds."""
+        if self.unit is None:
+            scale = alt.Scale(domain=[first, last], nice=True, zero=False)
+            return alt.X("at:Q", title="Threshold", scale=scale, axis=grid_axis(tickCount=5))
+        # Vega would space the ticks as on a linear axis.
+        exponents = range(round(math.log10(self.unit)), math.floor(math.log10(max(-first, last))) + 1)
+        ticks = sorted({sign * 10.0**exponent for exponent in exponents for sign in (-1, 0, 1)})
+        labels = "abs(datum.value) < 1000 ? format(datum.value, '~g') : format(datum.value, '~s')"
+        axis = grid_axis(values=ticks, labelExpr=labels, labelOverlap="greedy")
+        scale = alt.Scale(type="symlog", constant=self.unit, domain=[min(first, 0), max(last, 0)], nice=False)
+        return alt.X("at:Q", title="Threshold", scale=scale, axis=axis)
+
+
 @public
 def thresholds(
     frame: Frame,
@@ -102,7 +144,8 @@ def thresholds(
 ) -> Chart:
     """What each threshold would give: a panel for each metric and slice, and a line for each model.
 
-    Infinite scores count in every value, but have no place on the axis.
+    Infinite scores count in every value, but have no place on the axis. Scores with a long tail, such as amounts, get
+    an axis that is logarithmic away from 0. Probabilities never do.
 
     Parameters
     ----------
@@ -165,23 +208,21 @@ def _chart(
     notes = list(lineup.notes)
     if any(table["threshold"].is_infinite().any() for table in counts.values()):
         notes.append("Infinite thresholds are not drawn")
+    axis = _ThresholdAxis.of(all_points)
+    if axis.unit:
+        notes.append(f"The thresholds' axis is logarithmic beyond {axis.unit:g}")
     bands = None
     n_band_points = min(most // 2, _MOST_BAND_POINTS)
     # A band that has every threshold is drawn as steps, like its line.
     has_steps = len(cuts) <= n_band_points
     if lineup.confidence and cuts:
-        grid = cuts if has_steps else np.linspace(cuts[0], cuts[-1], n_band_points).tolist()
+        grid = cuts if has_steps else axis.evenly_spaced(cuts[0], cuts[-1], n_band_points)
         bands = _bands(lineup, drawn, grid, all_points)
         notes += lineup.band_notes()
 
     marked = [cut for wanted in drawn for cut in wanted.marked]
     ends = (cuts + marked) or [0, 1]
-    x = alt.X(
-        "at:Q",
-        title="Threshold",
-        scale=alt.Scale(domain=[min(ends), max(ends)], nice=True, zero=False),
-        axis=grid_axis(tickCount=5),
-    )
+    x = axis.encoding(min(ends), max(ends))
     places = list(product(lineup.titles.items(), drawn))
     entries = labels_by_name(lineup.models, 40 if len(places) == 1 else 26)
     size = canvas.size(420, 260) if len(places) == 1 else canvas.size(210, 170)

@@ -1,5 +1,6 @@
 import math
 
+import numpy as np
 import polars as pl
 import pytest
 from scipy.stats import binomtest
@@ -71,3 +72,18 @@ def test_a_metrics_own_threshold_is_marked_in_its_panel():
     metrics = ["recall", pe.metric("f1", threshold=0.2)]
     chart = pe.plot.thresholds(pl.DataFrame({"y": [1, 0], "s": [0.9, 0.1]}), "y", "s", metrics=metrics, threshold=0.6)
     assert [one.layer[-1].data["values"][0]["at"] for one in chart.concat] == [0.6, 0.2]
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_long_tail_does_not_take_the_whole_axis(draw, data, sign):
+    random = np.random.default_rng(0)
+    frame = pl.DataFrame({"y": random.integers(2, size=2000), "amount": sign * random.lognormal(4, 2, 2000)})
+    chart = pe.plot.thresholds(frame, "y", "amount", metrics="recall", ci=0.95)
+    assert {"10", "100", "1k", "10k"} <= {text.lstrip("\u2212") for text in draw(chart).texts}
+    # Nine rows in ten lie within 700 of 0, where a linear grid has one point.
+    assert (data(chart, "lower")["at"].abs() < 700).sum() > 10
+
+
+def test_probabilities_and_even_scores_keep_a_linear_axis():
+    frame = pl.select(y=pl.int_range(500) % 2, points=pl.int_range(500), rare=1 / pl.int_range(1, 501))
+    assert not any("symlog" in pe.plot.thresholds(frame, "y", score).to_json() for score in ("points", "rare"))
