@@ -179,6 +179,9 @@ def _scored_rows(args: Namespace) -> Iterator[pl.LazyFrame]:
             rows = _as_passes(rows, worded, args.pos_label)
             # The label has done its work, and the metrics get Booleans.
             args.pos_label = None
+        if args.command != "report" and args.missing == "drop" and args.time and args.every is not None:
+            # Their slice would have no rows left to score, and keep a gate undecided for ever.
+            rows = rows.filter(_period(rows, args.time, args.every).is_not_null())
         yield rows
 
 
@@ -245,7 +248,7 @@ def _has_several_times(rows: pl.LazyFrame, time: str, period: pl.Expr) -> bool:
 
 
 def _period(rows: pl.LazyFrame, time: str, every: Span) -> pl.Expr:
-    """The start of each row's period. The rows without a time are a slice of their own, as for any other key."""
+    """The start of each row's period, which is null for a row without a time."""
     dtype = rows.collect_schema()[time]
     require_span("every", every, zero=False)
     require_fitting_span("every", every, checked_times("time", named(pl.Series(dtype=dtype), time)))

@@ -71,3 +71,13 @@ def test_results_may_be_two_words(command, form):
     assert json.loads(command(*flags, "yes", "--metric", "mean"))[0]["value"] == 0.75
     assert json.loads(command(*flags, "no", "--metric", "pass@2", "--query", "task"))[0]["value"] == 0.5
     assert 'they hold "no" and "yes"' in command(*flags, "Yes", "--metric", "mean", fails=True)
+
+
+def test_dropped_rows_without_a_time_are_no_period(command):
+    at = pl.int_range(400)
+    pl.select(day=pl.when(at > 3).then(at), y=0, old=5 + at % 7, new=at % 3).write_csv("days.csv")
+    flags = ["--target", "y", "--score", "old", "--score", "new", "--metric", "mae", "--format", "json"]
+    flags += ["--time", "day", "--every", "200", "--margin", "1"]
+    assert '"day" has 4 missing' in command("compare", "days.csv", *flags, fails=True)
+    table = json.loads(command("compare", "days.csv", *flags, "--missing", "drop"))
+    assert [(row["day"], row["n"], row["verdict"]) for row in table] == [(0, 196, "pass"), (200, 200, "pass")]
