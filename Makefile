@@ -59,6 +59,7 @@ bench: $(VENV)/.has-bench
 	$(BIN)/python -m benchmarks.metrics
 	$(BIN)/python -m benchmarks.floors
 	$(BIN)/python -m benchmarks.evaluation
+	$(BIN)/python -m benchmarks.evaluate_floors
 	$(BIN)/python -m benchmarks.rival
 	$(BIN)/python -m benchmarks.classes
 	$(BIN)/python -m benchmarks.fast_paths

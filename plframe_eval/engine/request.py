@@ -304,8 +304,9 @@ class Request:
             fields.pop("model", None)
         require_free_names("by", list(self.by.values()), fields)
         schema = {name: self.schema[working] for working, name in self.by.items()} | fields
+        kept = {SLICE: pl.get_index_type(), **fields} if self.by else fields
         # Sorting by slice copies the fields, though not the bytes of their text.
-        bytes_per_row = 1.5 * row_bytes(pl.Schema(schema))
+        bytes_per_row = 1.5 * row_bytes(schema)
 
         def run() -> pl.DataFrame:
             findings = self.run()
@@ -316,9 +317,10 @@ class Request:
                 height += table.height
                 purpose = f"for the {height:,} rows of the result so far"
                 budget.require(height * bytes_per_row, purpose, ", or ask for less at once")
-                typed = (_typed(table[name], dtype) for name, dtype in fields.items())
-                tables.append(pl.DataFrame([table[SLICE], *typed]))
-            rows = pl.concat(tables or [pl.DataFrame(schema={SLICE: pl.get_index_type(), **fields})])
+                tables.append(pl.DataFrame([_typed(table.get_column(name), dtype) for name, dtype in kept.items()]))
+            rows = pl.concat(tables or [pl.DataFrame(schema=kept)])
+            if not self.by:
+                return rows
             if not rows[SLICE].is_sorted():
                 rows = rows.sort(SLICE, maintain_order=True)
             slices = rows.drop_in_place(SLICE)

@@ -29,21 +29,22 @@ _PEAK_COPIES = 4
 _HELD_COPIES = 2
 # Up to so many columns, it costs less to plan a query of a whole table than to pick out those that it reads.
 _FEW_COLUMNS = 32
+_UNSLICED = Slices(pl.DataFrame())
 
 
 class Formulas:
     """Named formulas, prepared for tables of totals. A plan keeps those that it evaluates each time that it runs."""
 
     def __init__(self, by_name: Mapping[str, pl.Expr]) -> None:
-        self._by_name = dict(by_name)
         self._named = [formula.alias(name) for name, formula in by_name.items()]
-        self._are_bare = all(formula.meta.is_column() for formula in by_name.values())
+        self._bare = None
+        if all(formula.meta.is_column() for formula in by_name.values()):
+            self._bare = {name: formula.meta.output_name() for name, formula in by_name.items()}
 
     def of(self, totals: pl.DataFrame) -> pl.DataFrame:
         """Their values for each row of the table. One of them must read a column of it."""
-        if self._are_bare:
-            columns = {name: totals[formula.meta.output_name()] for name, formula in self._by_name.items()}
-            return pl.DataFrame([column.alias(name) for name, column in columns.items()])
+        if self._bare is not None:
+            return pl.DataFrame([totals.get_column(total).alias(name) for name, total in self._bare.items()])
         if totals.width > _FEW_COLUMNS:
             # Polars plans in time proportional to a frame's width, which would be quadratic in the number of models.
             totals = pl.DataFrame([totals[name] for name in columns_read(self._named)])
@@ -182,7 +183,7 @@ class Survey:
 
         def findings_of(results: list[pl.DataFrame]) -> Findings:
             per_slice = results[1].sort(self.by, nulls_last=True) if self.by else results[0]
-            slices = Slices(pl.DataFrame([per_slice[name] for name in self.by]))
+            slices = Slices(pl.DataFrame([per_slice[name] for name in self.by])) if self.by else _UNSLICED
             tables = [slices.numbered(table) for table in results[len(wanted) :]]
             per_slice = per_slice.with_row_index(SLICE)
             return Findings(workers, self.schema, slices, per_slice, results[0], tables, self.size, sorted_early)
@@ -199,8 +200,9 @@ class Survey:
         if suspected := self._suspected(results[0]):
             formulas = [formula for check in suspected for formula in (check.flag, *check.evidence.values())]
             raise_first(suspected, *workers.summarise([Totals.read_by(self.recorder, formulas, {})]))
-        workers.budget.require(_PEAK_COPIES * size_of(*results), "for the totals of the slices", ", or slice less")
-        workers.budget = workers.budget.less(_HELD_COPIES * size_of(*results))
+        size = size_of(*results)
+        workers.budget.require(_PEAK_COPIES * size, "for the totals of the slices", ", or slice less")
+        workers.budget = workers.budget.less(_HELD_COPIES * size)
         return findings_of(results)
 
     def _suspected(self, whole: pl.DataFrame) -> list[Check]:

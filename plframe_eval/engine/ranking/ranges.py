@@ -59,6 +59,9 @@ class Range:
 
 def cut_into_ranges(runs: Runs, budget: Budget, n_rows: int) -> tuple[list[Range], Array]:
     """Ranges of about `budget.block_rows` rows each, and the count of all positives and negatives."""
+    if len(runs) == 1 and n_rows <= budget.block_rows:
+        (whole,) = runs.ask(_as_one_range)
+        return whole
     cuts = _cuts(runs, budget, n_rows)
     positions = []
     counts = np.zeros((), np.int64)
@@ -83,6 +86,14 @@ def is_positive(words: Array) -> Array:
     """The words' last bits, as Booleans."""
     low = words.astype(np.uint8)
     return np.bitwise_and(low, 1, out=low).view(bool)
+
+
+def _as_one_range(run: Run) -> tuple[list[Range], Array]:
+    """As `cut_into_ranges`, for a run that needs no cut. Looking for cuts would be a tenth of a small call."""
+    counts = np.array(_class_counts(run))
+    keys = {name: run[name][:0].copy() for name in [*upper_keys(run), WORD]}
+    start, stop = np.array([[0], [len(run[WORD])]])
+    return [Range(Opening.first(keys, counts.dtype), start, start, stop)], counts
 
 
 def _cuts(runs: Runs, budget: Budget, n_rows: int) -> Run:

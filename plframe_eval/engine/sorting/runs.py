@@ -99,7 +99,7 @@ def as_runs(frame: pl.DataFrame) -> list[Run]:
 def size_of(*tables: Run | pl.DataFrame) -> int:
     """The bytes that the runs and frames take in memory."""
     return sum(
-        int(table.estimated_size()) + _VIEW_BYTES * len(table) * table.dtypes.count(pl.String())
+        int(table.estimated_size()) + _VIEW_BYTES * len(table) * sum(type(dtype) is pl.String for dtype in table.dtypes)
         if isinstance(table, pl.DataFrame)
         else sum(column.nbytes for column in table.values())
         for table in tables

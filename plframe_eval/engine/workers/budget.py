@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from numbers import Real
@@ -22,6 +23,7 @@ _FEW_THREADS = 2
 _BYTES_PER_MERGED_ROW = 400
 # A batch cannot be interrupted, and its counts must fit a UInt32.
 _MOST_BATCH_ROWS = 2**24
+_WIDE_TYPES = {pl.String, pl.Binary, pl.Decimal, pl.Int128, pl.UInt128, pl.List, pl.Map}
 # Reading the free memory would be a tenth of a small call, so the calls within this time share one reading.
 _SECONDS_PER_READING = 0.05
 
@@ -98,7 +100,7 @@ class Budget:
         )
 
 
-def row_bytes(schema: pl.Schema) -> int:
+def row_bytes(schema: Mapping[str, pl.DataType]) -> int:
     """About how much memory a row takes."""
     return sum(map(_value_bytes, schema.values()))
 
@@ -109,7 +111,7 @@ def _value_bytes(dtype: Any) -> int:
         return dtype.size * _value_bytes(dtype.inner)
     if isinstance(dtype, pl.Struct):
         return sum(_value_bytes(field.dtype) for field in dtype.fields)
-    return 32 if dtype in (pl.String, pl.Binary, pl.Decimal, pl.Int128, pl.UInt128) or dtype.is_nested() else 8
+    return 32 if dtype.base_type() in _WIDE_TYPES else 8
 
 
 def _reserve(threads: int) -> int:
