@@ -304,7 +304,7 @@ class Request:
             fields.pop("model", None)
         require_free_names("by", list(self.by.values()), fields)
         schema = {name: self.schema[working] for working, name in self.by.items()} | fields
-        kept = {SLICE: pl.get_index_type(), **fields} if self.by else fields
+        kept = pl.Schema({SLICE: pl.get_index_type(), **fields}) if self.by else fields
         # Sorting by slice copies the fields, though not the bytes of their text.
         bytes_per_row = 1.5 * row_bytes(schema)
 
