@@ -78,10 +78,12 @@ def check_labels(columns: Sequence[Values], pos_label: Label | None, advice: str
     occurs = {"any_positive": reduce.any(pl.any_horizontal(positive))}
     if is_standard:
         occurs["any_zero"] = reduce.any(pl.any_horizontal(zero))
+
+    def failed(least: pl.Expr, most: pl.Expr, **occurs: pl.Expr) -> pl.Expr:
+        if not is_standard:
+            return least.is_not_null() if pos_label is None else least != most
         # Any others must all be -1, and then there may be no 0.
-        failed = (least.cast(pl.Float64) != -1) | (most.cast(pl.Float64) + occurs["any_zero"] != -1)
-    else:
-        failed = least.is_not_null() if pos_label is None else least != most
+        return (least.cast(pl.Float64) != -1) | (most.cast(pl.Float64) + occurs["any_zero"] != -1)
 
     def message(least: Any, most: Any, any_positive: bool, any_zero: bool = False) -> str:
         seen = {least, most}

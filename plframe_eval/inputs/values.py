@@ -206,7 +206,7 @@ def check_total_weight(name: str, total: pl.Expr) -> Check:
             f"{_LIGHTEST} to {_HEAVIEST}. Rescale them towards 1, which changes only counts and log-likelihoods."
         )
 
-    return Check((total > 0) & ~total.is_between(_LIGHTEST, _HEAVIEST), message, {"total": total})
+    return Check(lambda total: (total > 0) & ~total.is_between(_LIGHTEST, _HEAVIEST), message, {"total": total})
 
 
 def is_outside(low: float, high: float, least: pl.Expr, most: pl.Expr) -> pl.Expr:
