@@ -21,13 +21,14 @@ def test_counts_do_not_wrap():
     assert counts == {"tp": 2**32 + 1, "fp": 0, "fn": 0, "tn": 1}
 
 
+@pytest.mark.parametrize("has_size", [False, True])
 @pytest.mark.parametrize("first", [0, 1, 30, 31, 69])
-def test_a_tally_gives_the_count_of_the_first_kind_of_fault(first, engine):
+def test_a_tally_gives_the_count_of_the_first_kind_of_fault(first, has_size, engine):
     x = pl.col("x")
     recorder = OnePass()
     counts = [recorder.faults(x == kind).alias(str(kind)) for kind in range(70)]
     rows = pl.LazyFrame({"x": [*range(first + 1, 70)] * 1000 + [first] * 3 + [-1]})
-    totals = rows.select(recorder.aggregates(counts)).collect(engine=engine)
+    totals = rows.select(recorder.aggregates([*counts, *[recorder.size(x)] * has_size])).collect(engine=engine)
     assert totals.select(counts).row(0)[: first + 1] == (0,) * first + (3,)
 
 
