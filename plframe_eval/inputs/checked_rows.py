@@ -34,7 +34,9 @@ class Rows:
     has_sets: bool = False
     """For scores by class, whether the truth is a List of positions."""
     numbers: tuple[pl.Expr, pl.Expr] | None = None
-    """Where `truth` and `prediction` are the names of integers, those as Int64s. They are far quicker to compare."""
+    """Where `truth` and `prediction` are the names of integers, those as Int64s. They are far quicker to count."""
+    is_right: pl.Expr | None = None
+    """Where they are the names of labels of one type, or of integers, whether they are equal. It makes no names."""
     extras: Mapping[str, pl.Expr] = field(default_factory=dict)
     """The options that have a value per row, by name."""
     has_truth: bool = True

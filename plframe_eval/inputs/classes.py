@@ -88,10 +88,10 @@ class ClassLabels(ClassReader):
             flags, numbers = (truth, prediction) if truth.dtype == pl.Boolean else (prediction, truth)
             _check_false_matches(flags, numbers)
             return Rows(class_name(truth.score()), class_name(prediction.score()))
-        rows = Rows(class_name(truth), class_name(prediction))
-        if truth.dtype in _FIT_INT64 and prediction.dtype in _FIT_INT64:
-            return replace(rows, numbers=(truth.expr.cast(pl.Int64), prediction.expr.cast(pl.Int64)))
-        return rows
+        are_integers = truth.dtype in _FIT_INT64 and prediction.dtype in _FIT_INT64
+        integers = (truth.expr.cast(pl.Int64), prediction.expr.cast(pl.Int64)) if are_integers else None
+        is_right = truth.expr == prediction.expr if are_integers or truth.dtype == prediction.dtype else None
+        return Rows(class_name(truth), class_name(prediction), numbers=integers, is_right=is_right)
 
 
 class WholeSets(Labels):

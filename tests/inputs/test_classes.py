@@ -97,5 +97,6 @@ def test_integers_of_any_sign_and_size_are_the_classes_that_their_names_are(name
         }
     )
     expr = getattr(pe, name)("y", "p", sample_weight=weight, missing="drop", **options)
-    named = rows.with_columns(pl.col("y", "p").cast(pl.String))
+    # Columns of two types of text are compared by name alone.
+    named = rows.with_columns(pl.col("y").cast(pl.String), pl.col("p").cast(pl.String).cast(pl.Categorical))
     assert rows.select(expr).collect(engine=engine).equals(named.select(expr).collect(engine=engine))

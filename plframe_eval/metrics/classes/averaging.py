@@ -25,6 +25,7 @@ from plframe_eval.inputs.classes import ClassLabels, MostProbable, PositiveCalle
 from plframe_eval.inputs.columns import Column
 from plframe_eval.inputs.guard import with_dtypes
 from plframe_eval.inputs.readers import Labels, Reader, Refusal, Scores
+from plframe_eval.inputs.reducer import Reducer
 from plframe_eval.inputs.values import require_number
 from plframe_eval.metrics.binding import field, lower_half, packed, struct_of, sum_beyond, sums_by, upper_half
 from plframe_eval.metrics.classes.label_sets import label_counts, labels_by_outcome, mean_of_rows, pooled
@@ -194,12 +195,8 @@ def _of_classes(
         of_all = of_all_counts(truth)
         if of_all is None:
             return of_sets(rows) if of_sets else (pooled if average == "micro" else mean_of_rows)(formula, rows)
-        if of_matches and of_all is overall:
-            actual, predicted = rows.numbers or (rows.truth, rows.prediction)
-            is_counted = of_matches(actual == predicted)
-            part = rows.count(is_counted)
-            # The total weight, summed in another order, could round to less than the part.
-            return ratio(part, part + rows.count(~is_counted))
+        if of_matches and of_all is overall and rows.is_right is not None:
+            return _share_of_rows(rows, of_matches(rows.is_right))
         classes = counts_by_class(rows, truth).list
         if average != "per_class":
             return classes.agg(of_all(_COUNTS))
@@ -214,6 +211,14 @@ def _of_classes(
         is_share=average != "per_class" and overall is not None and isinstance(formula, Share),
         of_each_class=formula if overall is None and average in (None, "macro", "weighted") else None,
     )
+
+
+def _share_of_rows(rows: Rows, mask: pl.Expr) -> pl.Expr:
+    # This streams, so it needs the counts that cannot wrap.
+    count = replace(rows, reduce=Reducer()).count
+    # The total weight, summed in another order, could round to less than the part.
+    part = count(mask)
+    return ratio(part, part + count(~mask))
 
 
 def _of_two_scores(labels: Labels, formula: OfCounts, of_classes: FromTable) -> Recipe:
