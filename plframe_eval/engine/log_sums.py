@@ -1,4 +1,4 @@
-"""Sums of terms with logarithms or fractional powers, such as a deviance, which NumPy takes in half of Polars' time.
+"""Sums of terms with logarithms or fractional powers, such as a deviance, at which NumPy can be twice as fast.
 
 The formula is still written once, as a Polars expression. That is taken apart into *steps*, each a NumPy function of
 earlier ones, which run on a chunk of rows at a time. A step is recognised by building it anew from its operands and
@@ -10,7 +10,7 @@ import operator
 import re
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,12 +18,14 @@ import polars as pl
 from numpy.lib.introspect import opt_func_info
 
 from plframe_eval.engine.sorting.runs import Array, on_threads
-from plframe_eval.inputs.reducer import Total
+from plframe_eval.inputs.reducer import Total, columns_read
 
 LEAST_ROWS = 2**20
 """With fewer rows, taking a new term apart costs more than it saves."""
 # A step's values take half a MiB. Smaller chunks would keep the threads waiting for each other to call NumPy.
 _CHUNK = 2**16
+# Each NumPy call holds Python's lock for a moment, so its gain cannot grow with the threads as Polars' does.
+_MOST_THREADS = 4
 # How the functions that are worth it print. Polars is the quicker at plain arithmetic, and at squares.
 _SLOW_IN_POLARS = re.compile(r"\.log(1p)?\(|\.pow\(\[dyn float")
 _PLAIN_NUMBERS = (pl.Float64, pl.Float32, pl.Int64, pl.Int32, pl.Int16, pl.Int8, pl.UInt32, pl.UInt16, pl.UInt8)
@@ -62,8 +64,10 @@ _BY_OPERANDS = {
 
 def log_sum(total: Total, rows: pl.DataFrame) -> float | None:
     """The total of the rows, if it is such a sum and its columns have no nulls. Otherwise None."""
-    steps = _steps_of(total, tuple(rows.schema.items()))
-    if steps is None or any(rows[name].has_nulls() for name in steps.columns.values()):
+    if total.kind != "sum" or not _SLOW_IN_POLARS.search(str(total.term)) or not _is_quicker_here():
+        return None
+    rows = pl.DataFrame([rows[name] for name in columns_read([total.term])])
+    if any(column.has_nulls() for column in rows) or (steps := _steps_of(total, tuple(rows.schema.items()))) is None:
         return None
     threads = pl.thread_pool_size()
     share = -(-rows.height // threads)
@@ -131,23 +135,22 @@ class _Steps:
         return arrays
 
     def _dtype(self, part: pl.Expr) -> pl.DataType:
-        read = {name: self.schema[name] for name in part.meta.root_names()}
-        return pl.LazyFrame(schema=read).select(part).collect_schema().dtypes()[0]
+        return pl.LazyFrame(schema=self.schema).select(part).collect_schema().dtypes()[0]
 
 
 @lru_cache
 def _steps_of(total: Total, schema: tuple[tuple[str, pl.DataType], ...]) -> _Steps | None:
-    """The steps of a sum that is worth them, or None."""
-    if total.kind != "sum" or not _SLOW_IN_POLARS.search(str(total.term)) or not _has_vector_logs():
-        return None
+    """The steps of a sum of these columns, or None if it has one that is not listed."""
     steps = _Steps(pl.Schema(schema))
     return steps if steps.add(_with_zeros(total.term.meta.undo_aliases())) and steps.calls else None
 
 
-def _has_vector_logs() -> bool:
-    """Whether NumPy has vector instructions for logarithms here, as with AVX-512. Without them it is no quicker."""
+@cache
+def _is_quicker_here() -> bool:
+    """Whether NumPy has vector instructions for logarithms here, as with AVX-512, and Polars has few threads."""
     loops = opt_func_info("^log1p$", "float64").get("log1p", {})
-    return any(not loop["current"].startswith("baseline") for loop in loops.values())
+    has_vector_logs = any(not loop["current"].startswith("baseline") for loop in loops.values())
+    return has_vector_logs and pl.thread_pool_size() <= _MOST_THREADS
 
 
 def _with_zeros(term: pl.Expr) -> pl.Expr:

@@ -29,11 +29,9 @@ def taken(monkeypatch):
 
     monkeypatch.setattr(log_sums, "LEAST_ROWS", 1)
     monkeypatch.setattr(log_sums, "_CHUNK", 64)
-    monkeypatch.setattr(log_sums, "_has_vector_logs", lambda: True)
+    monkeypatch.setattr(log_sums, "_is_quicker_here", lambda: True)
     monkeypatch.setattr(log_sums, "log_sum", noting)
-    log_sums._steps_of.cache_clear()
-    yield sums
-    log_sums._steps_of.cache_clear()
+    return sums
 
 
 @pytest.fixture
