@@ -86,7 +86,7 @@ def _parser() -> ArgumentParser:
             action="append",
             default=[],
             metavar="SCARCE=STAND_IN",
-            help="correct a column that only a random sample has by one that all rows have; may be repeated",
+            help="correct a few random labels by a judge of all rows, as in label=judge; may be repeated",
         )
         command(
             "--time",

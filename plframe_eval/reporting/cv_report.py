@@ -236,7 +236,11 @@ def _prediction_sections(
     yield chosen.make("predictions", _chart_section, drawn, choice)
     are_raw = choice is not None and choice.task == "multiclass" and choice.predictions == "score"
     yield Section(
-        warnings=list(cautions(values, cv._setting.metrics, classes, task.target, has_raw_class_scores=are_raw))
+        warnings=list(
+            cautions(
+                values, cv._setting.metrics, classes, task.target, cv._setting.threshold, has_raw_class_scores=are_raw
+            )
+        )
     )
     if choice and choice.predictions == "probability":
         yield calibration_section(_lineup(drawn, is_tested=True), best_first, positive_share(classes))

@@ -206,7 +206,7 @@ class CrossValidation:
         - For a forecast, which should know the latest rows, call the model's own `fit` on all the rows instead. Do the
           same for a range that must hold its level.
         - Features that were expressions are computed for you. A pickle of this result keeps them only for the same
-          version of Polars, and not if they call Python. Without them, and for a pickle of release 89a1ecb, `predict`
+          version of Polars, and not if they call Python. Without them, and for a pickle of version 0.1.0, `predict`
           is refused; the fits are still in `models`.
 
         Examples

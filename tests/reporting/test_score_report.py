@@ -62,6 +62,7 @@ def test_what_was_dropped_or_undefined(scored, words, no_charts):
     ("truth", "score", "warning"),
     [
         ("y", pl.col("new") / 4, "no more accurate than always guessing “false”"),
+        ("y", pl.col("new") / 4, "That is at the threshold 0.5, and another may do better."),
         ("y", 1 - pl.col("new"), "below 0.5"),
         ("y", pl.col("x"), "not clearly better than chance"),
         ("y", pl.col("y") + pl.col("new") / 2, "nearly perfect"),

@@ -135,9 +135,10 @@ def _in_order_of(
         return parts[name]
     if (repeated := keys_of[name].filter(keys_of[name].is_duplicated())).height:
         advice = worded(
-            "Add the columns that tell them apart to on=, and pass what they share as cluster=: for repeated samples "
-            'or folds, on=["row", "repeat"] and cluster="row".',
-            command="Repeat --on for the columns that tell them apart, and pass what they share as --cluster.",
+            'Add the columns that tell them apart to on=, as in on=["benchmark", "question"]. If the rows are repeats '
+            'of one case, such as samples or folds, also name the case: on=["row", "repeat"] and cluster="row".',
+            command="Repeat --on for the columns that tell them apart. If the rows are repeats of one case, such as "
+            "samples of one answer, also pass the case's columns as --cluster.",
         )
         _refuse(request, f"{show(name)} has several rows for", repeated.unique(maintain_order=True), advice)
     for has, lacks in (first, name), (name, first):

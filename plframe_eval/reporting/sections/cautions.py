@@ -30,7 +30,13 @@ _Check = tuple[str, pl.Expr, str, str]
 
 
 def cautions(
-    values: pl.DataFrame, metrics: Sequence[Metric], classes: pl.DataFrame, target: str, *, has_raw_class_scores: bool
+    values: pl.DataFrame,
+    metrics: Sequence[Metric],
+    classes: pl.DataFrame,
+    target: str,
+    threshold: float | None,
+    *,
+    has_raw_class_scores: bool,
 ) -> Iterator[str]:
     """The warnings that the classes' sizes and the values call for. Only metrics with their usual options count."""
     if classes.height:
@@ -43,7 +49,7 @@ def cautions(
     if classes.height and classes["label"].n_unique() > 1:
         guessing = classes.group_by("model").agg(majority=pl.max("share"), entropy=pl.col("share").entropy())
         usual = usual.join(guessing, on="model", maintain_order="left")
-        checks += _checks_of_classes(classes)
+        checks += _checks_of_classes(classes, _cut_of_accuracy(metrics, threshold))
     for metric, applies, verb, rest in checks:
         if models := usual.filter(applies, metric=metric)["model"].to_list():
             pronoun = "its" if len(models) == 1 else "their"
@@ -96,10 +102,19 @@ def _checks_of_errors(target: str) -> list[_Check]:
     ]
 
 
-def _checks_of_classes(classes: pl.DataFrame) -> list[_Check]:
+def _cut_of_accuracy(metrics: Sequence[Metric], threshold: float | None) -> float | None:
+    """The threshold at which accuracy is taken: its own, or else the call's."""
+    options = next((metric.options for metric in metrics if metric.name == "accuracy"), {})
+    cut: float | None = options.get("threshold", threshold)
+    return cut
+
+
+def _checks_of_classes(classes: pl.DataFrame, threshold: float | None) -> list[_Check]:
     """These read `majority` and `entropy` too: the accuracy and the log loss of guessing from the classes' shares."""
     commonest = classes.sort("share", descending=True).row(0, named=True)
     guess = f"always guessing {quoted(commonest['label'])}, which is right {percent(commonest['share'])} of the time."
+    if threshold is not None:
+        guess += f" That is at the threshold {threshold:.3g}, and another may do better."
     majority = pl.col("majority") + _ROUNDING
     is_reversed = pl.coalesce(_upper < 0.5, _value < _REVERSED_AUC)
     backwards = (

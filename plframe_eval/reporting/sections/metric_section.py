@@ -38,7 +38,12 @@ def metric_section(analysis: Analysis, periods: PeriodBreakdown | None) -> Secti
         lead += about_raw_class_scores(choice.metrics)
     warnings = list(_about_rows(analysis))
     warnings += cautions(
-        values, choice.metrics, analysis.classes, analysis.whole.target, has_raw_class_scores=has_raw_class_scores
+        values,
+        choice.metrics,
+        analysis.classes,
+        analysis.whole.target,
+        choice.threshold,
+        has_raw_class_scores=has_raw_class_scores,
     )
     notes = [*_about_dropped(analysis), *_about_undefined(values), *_about_methods(analysis, periods)]
     parts = metric_tables(values, analysis.models, choice.metrics, analysis.palette)
@@ -71,7 +76,7 @@ def _about_options(choice: Choice) -> Iterator[str]:
                 f"probability is at least {cut}, the share of positives."
             )
         elif cut is not None:
-            yield f"For {which}, the threshold is {cut}."
+            yield f"For {which}, the threshold is {cut:.10g}."
         elif choice.threshold is not None:
             yield f"For {which}, the scores are taken as they are."
     for metric in choice.metrics:

@@ -99,8 +99,8 @@ def forward_splits(
 
     - Origins that are too late for a whole horizon are left out, or are an error if `cutoffs` or `n_splits` fixed them.
       The data must reach the horizon's last step, and may stop short of its end only by a usual pause between times. A
-      usual pause comes in at least every other horizon, as a weekend does and an outage does not. So 1 December stands
-      for the whole month in monthly data, but not in daily data.
+      pause is usual if at least half of the horizons have one as long, so a weekend is usual and an outage is not. In
+      monthly data 1 December stands for the whole month, but in daily data it does not.
     - If `gap` or `known_at` leaves the first periods with nothing to train on, testing starts later. That is an error
       if `cutoffs`, `n_splits` or `last` fixed the splits. A later split that lacks rows is always an error.
     - For a column of durations, `every`, `cutoffs` and `gap` are timedeltas. For a column of numbers, `window` and

@@ -69,7 +69,7 @@ def combine(*results: CrossValidation) -> CrossValidation:
       streamed query, only the target, the weights and the columns of `predictions` are compared.
     - A pickled result does not hold the input's rows. With one among the results, `cv_report` does not look for leaks,
       and takes its count of duplicate rows from the result with the most features.
-    - A result of release 89a1ecb holds the target of tested rows only. It is refused if some rows only train, as in a
+    - A result of version 0.1.0 holds the target of tested rows only. It is refused if some rows only train, as in a
       holdout or a backtest. Its models count as flexible ones, which can widen their intervals.
 
     Examples
