@@ -14,8 +14,8 @@ from time import perf_counter
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from plframe_eval.errors import InputError, counted, public, require_choice, require_level, show
-from plframe_eval.inputs.columns import Column, Columns, as_list, name_of, require_free_names
-from plframe_eval.inputs.frames import Frame
+from plframe_eval.inputs.columns import Column, Columns, as_list, expanded, name_of, require_free_names
+from plframe_eval.inputs.frames import Frame, as_lazy
 from plframe_eval.inputs.labels import Label
 from plframe_eval.inputs.values import Missing
 from plframe_eval.metrics.catalogue import MetricLike, resolve_metrics
@@ -26,6 +26,7 @@ from plframe_eval.models.predictor import PREDICTED_LABEL, PREDICTION, note_cate
 from plframe_eval.splits.plans.forward import ForwardSplits
 from plframe_eval.splits.plans.plan import Source
 from plframe_eval.splits.plans.repeats import Drawn
+from plframe_eval.splits.plans.resolve import with_whole_lists
 from plframe_eval.splits.plans.schemes import Folds
 from plframe_eval.validation.assembly import Tested, assembled, scored
 from plframe_eval.validation.dependence import Dependence
@@ -97,8 +98,8 @@ def cross_validate(
     folds
         A column or expression of fold ids, of train/dev/test names or of dates; a list of those; or a scheme such as
         `forward_splits`. A number such as 5 means `kfold(5)`, which is shuffled, and is stratified if the models or
-        metrics take the target as classes. For a scikit-learn splitter, or `(train, test)` pairs of row numbers, see
-        `from_splitter`.
+        metrics take the target as classes. With `query`, it means `kfold(5, group=query)`, so that each list stays
+        whole. For a scikit-learn splitter, or `(train, test)` pairs of row numbers, see `from_splitter`.
     metrics
         Names, or what `pe.metric` returns. The default is the usual metrics for what the models predict, as in
         `evaluate`, or "pinball" for quantiles. Name the metrics if the target has a few whole numbers and the only
@@ -203,6 +204,9 @@ def cross_validate(
     require_jobs(n_jobs, client)
     if method != "auto" and (cluster is not None or time is not None):
         raise InputError('method="nadeau_bengio" cannot allow for cluster= or time=. Leave method= out.')
+    if query is not None:
+        # The audit and the intervals must see the groups too.
+        folds = with_whole_lists(folds, expanded(as_lazy(frame), query))
     fits = Fits.of(
         frame,
         models,

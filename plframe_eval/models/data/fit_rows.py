@@ -31,7 +31,7 @@ from plframe_eval.splits.plans.fold_column import Named
 from plframe_eval.splits.plans.forward import Forward, ForwardSplits
 from plframe_eval.splits.plans.plan import Cells, Part, Plan, Shortage, Split
 from plframe_eval.splits.plans.repeats import Drawn
-from plframe_eval.splits.plans.resolve import inner_plan, resolve
+from plframe_eval.splits.plans.resolve import inner_plan, resolve, with_whole_lists
 from plframe_eval.splits.plans.schemes import Folds
 
 T = TypeVar("T")
@@ -178,12 +178,15 @@ class FitRows:
         """
         if inner_folds is None and self.plan is not None:
             return self
+        asked = inner_folds
+        if asked is not None:
+            inner_folds = with_whole_lists(asked, list(map(self._as_passed, self.query)))
         if self.split is not None:
             plan = inner_plan(self.split, inner_folds)
         elif inner_folds is not None:
             # Holding the folds keeps their id from being reused.
-            key = "plan", id(inner_folds)
-            _, plan = self.table.cached(key, lambda: (inner_folds, self._resolved(inner_folds)))
+            key = "plan", id(asked)
+            _, plan = self.table.cached(key, lambda: (asked, self._resolved(inner_folds)))
         else:
             plan = Shortage(f"{who} needs folds to choose on. Pass folds=, such as folds=pe.kfold(5).")
         if isinstance(plan, Shortage):
@@ -241,9 +244,12 @@ class FitRows:
 
     def _resolved(self, folds: Folds) -> Plan:
         """The splits that `folds` makes of all the table's rows."""
-        name = self.task.target
-        target = next((column for column in self.table.derived if name_of(column) == name), name)
+        target = self._as_passed(self.task.target)
         return resolve(self.table.input, folds, target=target, has_classes=bool(self.task.classes))
+
+    def _as_passed(self, name: str) -> str | pl.Expr:
+        """A column of the table as the input has it: the expression that it is computed by, or else its name."""
+        return next((column for column in self.table.derived if name_of(column) == name), name)
 
     @cached_property
     def _compact_copies(self) -> RowCounts:

@@ -48,7 +48,7 @@ from plframe_eval.models.data.task import Task
 from plframe_eval.splits.plans.fold_column import Named
 from plframe_eval.splits.plans.forward import ForwardSplits
 from plframe_eval.splits.plans.plan import Cells, Plan
-from plframe_eval.splits.plans.resolve import require_order, resolve
+from plframe_eval.splits.plans.resolve import require_order, resolve, with_whole_lists
 from plframe_eval.splits.plans.roles import OUT
 from plframe_eval.splits.plans.schemes import Folds, columns_of, columns_read
 
@@ -152,6 +152,7 @@ def load(
         target = single(whole, "target", target)
         weight = None if sample_weight is None else single(whole, "sample_weight", sample_weight)
         queries = expanded(whole, query)
+        folds = None if folds is None else with_whole_lists(folds, queries)
         kept = expanded(whole, keep)
         reserved = [*as_list(weight), *queries, *traits.queries]
         if isinstance(frame, Mapping):

@@ -5,6 +5,7 @@ in every split, and a split's layout is the rule that gives those roles; `Drawn`
 "fit" rows are all that a model may learn from. A `Shortage` is the answer where they cannot be split any further.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import groupby
 from numbers import Integral
@@ -18,6 +19,7 @@ from plframe_eval.inputs.columns import Column, as_expr, require_columns
 from plframe_eval.inputs.frames import Frame, as_lazy
 from plframe_eval.inputs.queries.damaged_files import naming_damaged_files
 from plframe_eval.inputs.queries.steadiness import loses_order, steadied
+from plframe_eval.splits.folding import kfold
 from plframe_eval.splits.plans.fold_column import column_splits
 from plframe_eval.splits.plans.index_pairs import pair_splits
 from plframe_eval.splits.plans.plan import Cells, Plan, Shortage, Source, Split, numbered, take_rows
@@ -121,6 +123,11 @@ def _plan(source: Source, folds: Folds) -> Plan:
         "each bootstrap draw took every row, so none is left to test. There are too few rows or groups for a "
         "bootstrap; use kfold."
     )
+
+
+def with_whole_lists(folds: Folds, query: Sequence[Column]) -> Folds:
+    """The folds, where a bare number keeps each ranked list in one fold. A part of a list is easier to rank."""
+    return kfold(int(folds), group=list(query)) if query and isinstance(folds, Integral) else folds
 
 
 def _splits(source: Source, folds: Folds) -> list[Split]:

@@ -252,3 +252,20 @@ def test_a_rankers_scores_are_no_amounts(wrap):
 def test_a_query_that_no_model_uses_is_warned_of():
     with pytest.warns(pe.InputWarning, match="query= has no effect"):
         pe.Linear().fit(searches(), **COLUMNS, query="id")
+
+
+@pytest.mark.parametrize(
+    ("query", "group"),
+    [("id", "id"), (pl.col("user", "day"), ["user", "day"]), ((pl.col("id") + 1).alias("search"), pl.col("id") + 1)],
+)
+def test_a_number_of_folds_keeps_the_lists_whole(query, group):
+    frame = searches()
+    ranker = RANKERS["lightgbm"]()
+    grouped = pe.kfold(3, group=group)
+
+    def scores(folds):
+        tuned = pe.Tuned(ranker, {"num_leaves": [2, 4]}, metric="ndcg@3", inner_folds=folds)
+        cv = pe.cross_validate(frame, {"plain": ranker, "tuned": tuned}, **COLUMNS, query=query, folds=folds)
+        return [*cv.scores["value"], tuned.fit(frame, **COLUMNS, query=query).selection_score]
+
+    assert scores(3) == pytest.approx(scores(grouped)) != scores(pe.kfold(3))
