@@ -102,6 +102,8 @@ class Reader(ABC):
             columns.append(
                 replace(values, expr=expr.cast(pl.Float64), dtype=pl.Float64()) if dtype == pl.Null else values
             )
+        # A recorder keeps the first size that it is asked for, and that of a bare column computes nothing.
+        reduce.size(columns[0].expr)
         if self.reads_elements:
             columns[:2] = map(Elements.if_nested, columns[:2])
 

@@ -141,14 +141,8 @@ class OnePass(Recorder):
         super().__init__()
         self._faults: list[pl.Expr] = []
         self._suspects: list[pl.Expr] = []
-        self._anys: set[str] = set()
         self.tallies: list[str] = []
         """The names of the tallies' columns. One holds 31 kinds of fault."""
-
-    def any(self, mask: pl.Expr) -> pl.Expr:
-        total = super().any(mask)
-        self._anys.add(total.meta.output_name())
-        return total
 
     def faults(self, mask: pl.Expr, among: pl.Expr | None = None) -> pl.Expr:
         number, position = divmod(len(self._faults), len(_TALLY_UNITS))
@@ -170,13 +164,8 @@ class OnePass(Recorder):
     def aggregates(self, formulas: Iterable[pl.Expr]) -> list[pl.Expr]:
         """Polars aggregates that make the columns which the formulas read."""
         totals = self.read_by(formulas)
-        # Polars refuses a size beyond a UInt32, so beside one no sum of Booleans can wrap round to 0.
+        aggregates = [total.aggregate.alias(name) for name, total in totals.items()]
         size = next((total.aggregate for total in totals.values() if total.kind == "size"), None)
-        aggregates = []
-        for name, total in totals.items():
-            # In a group-by, Booleans are quicker to sum than to compare.
-            aggregate = total.term.sum() > 0 if size is not None and name in self._anys else total.aggregate
-            aggregates.append(aggregate.alias(name))
         for name, start in zip(self.tallies, range(0, len(self._faults), len(_TALLY_UNITS)), strict=True):
             kinds = slice(start, start + len(_TALLY_UNITS))
             aggregates.append(_tally(self._faults[kinds], self._suspects[kinds], size).alias(name))
