@@ -92,7 +92,9 @@ class Rows:
 
     def any(self, mask: pl.Expr) -> pl.Expr:
         """Whether some row that counts is in `mask`; false or null if not."""
-        return self.reduce.any(mask if self.counted is None else mask & self.counted)
+        occurs = self.reduce.any(mask if self.counted is None else mask & self.counted)
+        # The bootstrap gives every total as a Float64, so none may be read as a Boolean.
+        return occurs.cast(pl.Float64) > 0
 
     def squares(self, term: pl.Expr) -> pl.Expr:
         """The weighted sum of squared distances from the weighted mean."""

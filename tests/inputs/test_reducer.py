@@ -80,3 +80,11 @@ def test_the_checks_do_not_fork_the_stream_so_no_rows_pile_up(metric):
         plan = query.show_graph(plan_stage="physical", engine="streaming", raw_output=True)
         assert "multiplexer" not in plan
         assert "in-memory-map" not in plan
+
+
+@pytest.mark.parametrize("name", ["mae", "mse", "rmse", "mape"])
+@pytest.mark.parametrize("error", [0.0, 1.0])
+def test_a_formula_that_asks_for_any_row_can_be_bootstrapped(name, error):
+    rows = pl.DataFrame({"y": [1.0] * 30, "p": 1.0 + error, "w": [0.0, 1.0, 2.0] * 10})
+    result = pe.evaluate(rows, "y", "p", metrics=name, sample_weight="w", ci=0.95, method="bootstrap")
+    assert result["value"].item() == error
