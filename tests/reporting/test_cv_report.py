@@ -91,7 +91,9 @@ def test_fifty_models_and_a_partial_metric(scored, words, charted):
     assert all(f" {model} " in words(report) for model in models)
     assert "The charts show the 12 best of 50 models by cubed." in words(report)
     best = set(cv.summary.sort("mean")["model"].head(12))
-    assert [{row["model"] for row in chart} for chart in charted(report)[:2]] == [best, best]
+    leaderboard, *others = charted(report)
+    assert best <= {row.get("model") for row in leaderboard}
+    assert [{row["model"] for row in chart} for chart in others[:2]] == [best, best]
 
 
 def test_repeats_do_not_make_a_rare_class_look_common(scored, no_charts):
