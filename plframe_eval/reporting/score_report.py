@@ -166,7 +166,7 @@ def report(
     --------
     >>> scored = pl.DataFrame({"y": [1, 0, 0, 0] * 50, "s": [0.4, 0.3, 0.2, 0.45] * 50})
     >>> pe.report(scored, "y", "s").warnings[0]
-    '“s” is no more accurate than always guessing “0”, which is right 75.0% of the time.'
+    '“s” is no more accurate than always guessing “0”, which is right 75.0% of the time. That is at ...'
     """
     chosen = ChosenSections(sections, SECTIONS)
     asked = [] if metrics is None else resolve_metrics(metrics)
