@@ -90,10 +90,11 @@ class ListValues:
         slice_key = {"of slice": SLICE} if len(set(extremes(rows[SLICE]))) > 1 else {}
         keyed = rows.with_columns(**slice_key)
         by = [*slice_key, *keys]
+        # Here `keyed[by]` is free, where `select` would first join the chunks of every column.
         if self._aggregates:
             lists = collected(keyed.lazy().group_by(by, maintain_order=in_order).agg(**self._aggregates), rows.height)
         else:
-            lists = _distinct(keyed.select(by), in_order=in_order)
+            lists = _distinct(keyed[by], in_order=in_order)
         if self._weight is not None and (uneven := lists.filter(pl.col("lightest") != pl.col("weight"))).height:
             raise InputError(
                 f"top-k metrics weight whole lists, so {show(name_of(self._weight))} must be the same in all rows "
@@ -101,7 +102,7 @@ class ListValues:
             )
         if self._tops:
             # Lists are numbered as slices are, by their keys' position in a table.
-            numbers = Slices(lists.select(by)).numbered(keyed.select(by))[SLICE]
+            numbers = Slices(lists.select(by)).numbered(keyed[by])[SLICE]
             for tops in self._tops.values():
                 lists = lists.hstack(tops.values(rows, numbers, len(lists)))
         slices = pl.col("of slice") if slice_key else pl.lit(rows[SLICE].first(), pl.get_index_type())

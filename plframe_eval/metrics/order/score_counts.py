@@ -274,8 +274,7 @@ def _sorted_class(rows: Rows, key: pl.Expr, dtype: pl.DataType, in_class: pl.Exp
     """
     mask = in_class if rows.counted is None else in_class & rows.counted
     if rows.weight is None:
-        # A list sorts faster than a column does in the streaming engine.
-        return key.filter(mask).implode().list.sort()
+        return key.filter(mask).sort().implode()
     if has_wide_key(dtype):
         ordered = pl.struct(key=key, weight=rows.weight).filter(mask).sort_by(key.filter(mask)).implode()
         return ordered.list.eval(pl.element().struct.with_fields(_from_here(field("weight"))))
