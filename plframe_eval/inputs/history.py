@@ -152,7 +152,7 @@ def _pass_over_unknown(
 
 def _position(slot: pl.Expr, slots: pl.DataFrame) -> pl.Expr:
     """One number that orders rows by series and then by slot."""
-    return (pl.col("series").cast(pl.Int64) * slots.height + slot).alias("position")
+    return (pl.col("series").cast(pl.Int64) * slots.height + slot.cast(pl.Int64)).alias("position")
 
 
 def _placed(times: pl.Series, every: Span) -> pl.DataFrame:

@@ -109,7 +109,7 @@ class Estimate:
         Without any variance, nothing tells how alike a cluster's rows are, so a whole cluster may be such rows.
         """
         # A top-k metric rests on its ranked lists, and any other on its rows.
-        n = self.table.select(pl.coalesce("^n_queries$", "n")).to_series().to_numpy()
+        n = self.table.select(pl.coalesce("^n_queries$", "n").cast(pl.Float64)).to_series().to_numpy()
         varies = self.variability.error > 0
         share = np.where(varies, self.variability.excess_kurtosis, 1) / n
         return share, np.where(varies, 1, np.fmax(n / self.variability.units, 1))

@@ -100,4 +100,6 @@ def _as_losses(sample: Request, moves: pl.Series) -> Array:
 
 def _hashes(keys: Sequence[str], seed: int) -> pl.Expr:
     """A random UInt64 for each value of the keys, or without keys for each row."""
-    return row_hashes(*keys or [_ROW]).hash(seed % 2**64)
+    # Row numbers are UInt64 in polars[rt64], and must hash alike there.
+    hashes = row_hashes(*keys) if keys else pl.struct(pl.col(_ROW).cast(pl.UInt32, wrap_numerical=True)).hash()
+    return hashes.hash(seed % 2**64)

@@ -247,7 +247,7 @@ def _positives(classes: Bound, dtype: pl.DataType, *, weighted: bool) -> Positiv
         without_ties = keys[name].search_sorted(last_of_tie, "right")
         for column, position in (name, with_ties), (f"{name}_above", without_ties):
             weight_reached = from_here.gather(position, null_on_oob=True).fill_null(0.0)
-            columns[column] = weight_reached if weighted else size - position
+            columns[column] = weight_reached if weighted else size - position.cast(pl.Int64)
     return Positives(**columns, weight=weight, reduce=Reducer(), weighted=weighted)
 
 

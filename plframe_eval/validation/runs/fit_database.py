@@ -145,7 +145,7 @@ class FitDatabase:
         import sqlite3
 
         try:
-            with closing(sqlite3.connect(self._path, _PATIENCE_SECONDS, isolation_level=None)) as connection:
+            with closing(sqlite3.connect(self._path, timeout=_PATIENCE_SECONDS, isolation_level=None)) as connection:
                 connection.execute(f"BEGIN {kind}")
                 yield connection
                 connection.execute("COMMIT")

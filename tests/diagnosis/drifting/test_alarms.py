@@ -20,7 +20,7 @@ def days(first, count, n=60, seed=0, effect=0.0):
     shop = np.arange(count * n) % 2
     return pl.DataFrame(
         {
-            "day": np.datetime64("2026-01-05") + first + day,
+            "day": np.datetime64("2026-01-05") + (first + day).astype("timedelta64[D]"),
             "shop": np.array(["a", "b"])[shop],
             "x": random.normal(10 * shop + random.normal(0, effect, count)[day]),
             "plan": random.choice(["p", "q", "r", None], len(day)).tolist(),
